@@ -1,0 +1,60 @@
+cmake_minimum_required(VERSION 3.22)
+project(towline VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Thread-safe asynchronous communication over MPI and CUDA")
+
+option(TOWLINE_BUILD_PROGRAMS "Build towline-info, towline-bench and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(TOWLINE_CUDA "Support CUDA memory and streams, if the toolkit's headers are found" ON)
+option(TOWLINE_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
+
+include(GNUInstallDirs)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/top_level.cmake)
+endif()
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+find_package(Boost 1.71 CONFIG REQUIRED)
+find_package(spdlog REQUIRED)
+if(TOWLINE_CUDA)
+  find_package(CUDAToolkit QUIET)
+endif()
+if(TOWLINE_CUDA AND CUDAToolkit_FOUND)
+  set(towline_with_cuda ON)
+  message(STATUS "Towline: building with CUDA ${CUDAToolkit_VERSION}")
+else()
+  set(towline_with_cuda OFF)
+  message(STATUS "Towline: building host-only, as the CUDA toolkit was not found or TOWLINE_CUDA is off")
+endif()
+
+# The library's code as objects, which the tests of its insides link too.
+add_library(towline_objects OBJECT)
+add_subdirectory(progress)
+add_subdirectory(runtime)
+set_target_properties(towline_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_compile_features(towline_objects PUBLIC cxx_std_20)
+target_compile_definitions(towline_objects PRIVATE TOWLINE_VERSION="${PROJECT_VERSION}")
+target_include_directories(towline_objects PUBLIC include .)
+target_link_libraries(towline_objects
+  PUBLIC MPI::MPI_CXX Boost::headers spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(towline $<TARGET_OBJECTS:towline_objects>)
+add_library(towline::towline ALIAS towline)
+# Pool threads and exit handlers outlive a dlclose, so the library is never unloaded.
+set_target_properties(towline PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} LINK_FLAGS "-Wl,-z,nodelete")
+target_compile_features(towline PUBLIC cxx_std_20)
+target_include_directories(towline PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(towline PUBLIC Threads::Threads PRIVATE MPI::MPI_CXX spdlog::spdlog ${CMAKE_DL_LIBS})
+
+if(TOWLINE_BUILD_PROGRAMS)
+  add_subdirectory(bench)
+  add_subdirectory(examples)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+  add_subdirectory(tests)
+endif()
+if(TOWLINE_INSTALL)
+  include(cmake/install.cmake)
+endif()

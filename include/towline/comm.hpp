@@ -1,0 +1,175 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <towline/buffer.hpp>
+#include <towline/detail/call.hpp>
+#include <towline/export.hpp>
+#include <towline/future.hpp>
+#include <towline/options.hpp>
+
+namespace towline {
+
+namespace detail {
+class Core;
+struct Channel;
+struct Access;
+}  // namespace detail
+
+/// What a receive matched.
+struct Status {
+  int source = 0;
+  int tag = 0;
+  std::size_t bytes = 0;
+};
+
+struct Message {
+  Status status;
+  std::vector<std::byte> data;
+};
+
+/// A channel: a list of ranks with an order of operations of its own. The handle is cheap to copy, and every member is
+/// safe from any thread. No member waits for a peer or a kernel.
+///
+/// Buffers belong to an operation until its future is ready. Collectives need the same order on all ranks within a
+/// channel, and no order between channels. `in` may be this rank's own slice of `out`, or the reverse; no other overlap
+/// is allowed. What only a root uses may be empty on the other ranks.
+class TOWLINE_API Comm {
+ public:
+  /// An empty handle, to be assigned later.
+  Comm() = default;
+
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int size() const;
+  /// The path from the world to this channel, as reports show it: "world/layer 3".
+  [[nodiscard]] const std::string& name() const;
+
+  /// The same ranks in an order of their own. Equal names are one channel. It costs no communication.
+  [[nodiscard]] Comm channel(std::string_view name) const;
+  /// A channel of some of these ranks, numbered in the order given. Only its members call this.
+  [[nodiscard]] Comm subgroup(const Integers& ranks, std::string_view name) const;
+
+  /// May wait for its receive, however small the data. Messages to one rank match in the order they were submitted.
+  template <Input R>
+  Future<void> send(R&& data, int to, const Options& options = {}) const {
+    return submit({.kind = Kind::send, .in = detail::elements(data), .rank = to}, options);
+  }
+
+  /// A container that is passed as an rvalue belongs to the operation, at the cost of an allocation.
+  template <Data R>
+  Future<void> send(R&& data, int to, const Options& options = {}) const {
+    const auto owner = std::make_shared<std::remove_cvref_t<R>>(std::forward<R>(data));
+    Future<void> sent = send(*owner, to, options);
+    detail::attach(sent.state(), [owner] {});
+    return sent;
+  }
+
+  /// Receives a message of at most the size of `data`. `from` may be `any_source`, and the tag `any_tag`.
+  template <Output R>
+  Future<Status> recv(R&& data, int from, const Options& options = {}) const {
+    return submit<Status>({.kind = Kind::recv, .out = detail::elements(data), .rank = from}, options);
+  }
+
+  /// Receives a message of any size up to `Config::max_message_bytes`, into host memory that it allocates.
+  Future<Message> recv_message(int from, const Options& options = {}) const {
+    return submit<Message>({.kind = Kind::recv_message, .rank = from}, options);
+  }
+
+  /// Ready once every rank has called it.
+  Future<void> barrier(const Options& options = {}) const { return submit({.kind = Kind::barrier}, options); }
+
+  /// Copies the root's `data` to every rank's.
+  template <Output R>
+  Future<void> broadcast(R&& data, int root, const Options& options = {}) const {
+    return submit({.kind = Kind::broadcast, .out = detail::elements(data), .rank = root}, options);
+  }
+
+  /// Combines `data` element by element, in place. Every rank gets the same bits.
+  template <Output R>
+  Future<void> all_reduce(R&& data, Op op, const Options& options = {}) const requires Reducible<R> {
+    return submit({.kind = Kind::all_reduce, .out = detail::elements(data), .op = op}, options);
+  }
+
+  /// Like `all_reduce`, but only the root's `data` changes.
+  template <Output R>
+  Future<void> reduce(R&& data, Op op, int root, const Options& options = {}) const requires Reducible<R> {
+    return submit({.kind = Kind::reduce, .out = detail::elements(data), .rank = root, .op = op}, options);
+  }
+
+  /// Lays every rank's `in` end to end in the root's `out`.
+  template <Input In, OutputFor<In> Out>
+  Future<void> gather(In&& in, Out&& out, int root, const Options& options = {}) const {
+    return submit({Kind::gather, detail::elements(in), detail::elements(out), root}, options);
+  }
+
+  /// Gives each rank its slice of the root's `in`.
+  template <Input In, OutputFor<In> Out>
+  Future<void> scatter(In&& in, Out&& out, int root, const Options& options = {}) const {
+    return submit({Kind::scatter, detail::elements(in), detail::elements(out), root}, options);
+  }
+
+  /// Lays every rank's `in` end to end in every rank's `out`.
+  template <Input In, OutputFor<In> Out>
+  Future<void> all_gather(In&& in, Out&& out, const Options& options = {}) const {
+    return submit({Kind::all_gather, detail::elements(in), detail::elements(out)}, options);
+  }
+
+  /// Combines `in` element by element, and gives each rank its slice of the result.
+  template <Input In, OutputFor<In> Out>
+  Future<void> reduce_scatter(In&& in, Out&& out, Op op, const Options& options = {}) const requires Reducible<In> {
+    return submit({Kind::reduce_scatter, detail::elements(in), detail::elements(out), 0, op}, options);
+  }
+
+  /// Slice j of rank i's `in` becomes slice i of rank j's `out`.
+  template <Input In, OutputFor<In> Out>
+  Future<void> all_to_all(In&& in, Out&& out, const Options& options = {}) const {
+    return submit({Kind::all_to_all, detail::elements(in), detail::elements(out)}, options);
+  }
+
+  // The same with slices of different sizes. Counts are in elements, one per rank, and add up to the buffer before
+  // them.
+
+  template <Input In, OutputFor<In> Out>
+  Future<void> gather_v(In&& in, Out&& out, const Integers& out_counts, int root, const Options& options = {}) const {
+    return submit({Kind::gather_v, detail::elements(in), detail::elements(out), root, {}, nullptr, &out_counts},
+                  options);
+  }
+
+  template <Input In, OutputFor<In> Out>
+  Future<void> scatter_v(In&& in, const Integers& in_counts, Out&& out, int root, const Options& options = {}) const {
+    return submit({Kind::scatter_v, detail::elements(in), detail::elements(out), root, {}, &in_counts}, options);
+  }
+
+  template <Input In, OutputFor<In> Out>
+  Future<void> all_gather_v(In&& in, Out&& out, const Integers& out_counts, const Options& options = {}) const {
+    return submit({Kind::all_gather_v, detail::elements(in), detail::elements(out), 0, {}, nullptr, &out_counts},
+                  options);
+  }
+
+  template <Input In, OutputFor<In> Out>
+  Future<void> all_to_all_v(In&& in, const Integers& in_counts, Out&& out, const Integers& out_counts,
+                            const Options& options = {}) const {
+    return submit({Kind::all_to_all_v, detail::elements(in), detail::elements(out), 0, {}, &in_counts, &out_counts},
+                  options);
+  }
+
+ private:
+  friend struct detail::Access;
+  using Kind = detail::Kind;
+
+  template <class T = void>
+  Future<T> submit(const detail::Call& call, const Options& options) const {
+    return Future<T>(enqueue(call, options));
+  }
+  [[nodiscard]] detail::Reference enqueue(const detail::Call& call, const Options& options) const;
+
+  std::shared_ptr<detail::Core> core_;
+  detail::Channel* channel_ = nullptr;  ///< Lives as long as `core_`.
+};
+
+}  // namespace towline

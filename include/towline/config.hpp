@@ -1,0 +1,62 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <string>
+
+#include <towline/log.hpp>
+
+namespace towline {
+
+/// A runtime's settings. The environment variable `TOWLINE_` + a field's name in capitals overrides that field.
+struct Config {
+  // These four shape the wire or an algorithm, so all ranks must agree on them.
+
+  /// The largest payload that rides with its envelope. Larger ones wait for their receive.
+  std::size_t eager_bytes = 8 << 10;
+  /// The most payload that this rank holds for one peer's messages before their receives are posted.
+  std::size_t credit_bytes = 1 << 20;
+  /// Large payloads move in pieces of this size.
+  std::size_t chunk_bytes = 256 << 10;
+  /// Collectives up to this size take the fewest steps, and larger ones move the fewest bytes.
+  std::size_t small_collective_bytes = 32 << 10;
+
+  /// Chunks on their way from one peer at a time.
+  std::size_t window_chunks = 8;
+  /// Requests that can wait for the progress thread before a submitter has to.
+  std::size_t queue_capacity = 8192;
+
+  /// For collectives that give none of their own.
+  std::chrono::nanoseconds timeout = std::chrono::minutes(10);
+  /// When a late operation logs its report.
+  std::chrono::nanoseconds report_after = std::chrono::seconds(30);
+  /// How long a frozen peer may keep a failed operation's buffers, or hold up shutdown, before the job is aborted.
+  std::chrono::nanoseconds abort_after = std::chrono::seconds(30);
+
+  /// The progress thread's longest sleep while operations are pending.
+  std::chrono::nanoseconds max_sleep = std::chrono::milliseconds(1);
+  /// The progress thread never sleeps or yields. Give it a core of its own with `progress_cpu`.
+  bool spin = false;
+  /// Pins the progress thread to this one of the CPUs that the rank may use, counted from 0. With -1 it is not pinned.
+  int progress_cpu = -1;
+
+  std::size_t max_pending = 1 << 22;
+  std::size_t max_channels = 1 << 20;
+  /// The most that `recv_message` allocates.
+  std::size_t max_message_bytes = std::size_t{4} << 30;
+
+  /// Whether to load the CUDA driver, if there is one. Without it every buffer counts as host memory.
+  bool cuda = true;
+  /// Hands device pointers to a CUDA-aware MPI for the chunks that need no reduction.
+  bool cuda_direct = false;
+  /// All the pinned memory for staging, allocated on the first use of device memory. At least three chunks.
+  std::size_t pinned_bytes = 24 << 20;
+
+  /// Accepts a world of one rank although the launcher started several tasks.
+  bool allow_singletons = false;
+  LogLevel log_level = LogLevel::warning;
+  /// The file to write a timeline to, or empty for none.
+  std::string trace{};
+};
+
+}  // namespace towline

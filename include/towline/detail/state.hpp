@@ -1,0 +1,152 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include <towline/error.hpp>
+#include <towline/export.hpp>
+
+namespace towline::detail {
+
+/// Work for the continuation pool, which runs it once and then deletes it.
+struct TOWLINE_API Task {
+  Task() = default;
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+  virtual ~Task() = default;
+  virtual void run() noexcept = 0;
+
+  Task* next = nullptr;
+};
+
+/// What the copies of one future share. One thread completes it, once; any thread may do the rest.
+class TOWLINE_API State {
+ public:
+  State() = default;
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  void retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
+  void release() noexcept {
+    if (references_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy();
+  }
+  [[nodiscard]] bool unique() const noexcept { return references_.load(std::memory_order_acquire) == 1; }
+  [[nodiscard]] bool ready() const noexcept { return (status_.load(std::memory_order_acquire) & is_ready) != 0; }
+
+  /// Whether the state became ready within `limit`.
+  bool wait(std::chrono::nanoseconds limit);
+  /// Takes the task, and gives it to the pool once the state is ready.
+  void attach(Task* task) noexcept;
+  /// Makes `value` and `error` visible. If it returns true, someone is waiting and `notify` must follow.
+  [[nodiscard]] bool publish() noexcept { return status_.fetch_or(is_ready, std::memory_order_acq_rel) != 0; }
+  /// Wakes the sleepers and starts the tasks.
+  void notify() noexcept;
+  void complete() noexcept {
+    if (publish()) notify();
+  }
+  virtual bool cancel() { return false; }
+
+  void* value = nullptr;
+  std::exception_ptr error;
+
+ protected:
+  explicit State(std::uint32_t references) noexcept : references_(references) {}
+  virtual ~State() = default;
+  virtual void destroy() noexcept { delete this; }
+
+ private:
+  static constexpr std::uint32_t is_ready = 1, has_sleepers = 2, has_tasks = 4;
+
+  void start_tasks() noexcept;
+
+  std::atomic<std::uint32_t> references_{1};
+  std::atomic<std::uint32_t> status_{0};  ///< Publishes `value`, `error` and the buffers. Sleepers wait on it.
+  std::atomic<Task*> tasks_{nullptr};     ///< Publishes the tasks, newest first.
+};
+
+/// One counted reference to a state.
+class Reference {
+ public:
+  Reference() = default;
+  /// Takes over a reference that is already counted.
+  explicit Reference(State* state) noexcept : state_(state) {}
+  Reference(const Reference& other) noexcept : state_(other.state_) {
+    if (state_ != nullptr) state_->retain();
+  }
+  Reference(Reference&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
+  Reference& operator=(Reference other) noexcept {
+    std::swap(state_, other.state_);
+    return *this;
+  }
+  ~Reference() {
+    if (state_ != nullptr) state_->release();
+  }
+
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+  State* operator->() const {
+    if (state_ == nullptr) throw Error(Errc::invalid_argument, "this Future is empty: it was never set, or was moved");
+    return state_;
+  }
+
+ private:
+  State* state_ = nullptr;
+};
+
+/// The writing end of a future that no operation stands behind. Dropped unset, it fails the future.
+template <class T>
+class Promise {
+ public:
+  Promise() : holder_(new Holder) {}
+  Promise(Promise&& other) noexcept : holder_(std::exchange(other.holder_, nullptr)) {}
+  Promise& operator=(Promise&&) = delete;
+  ~Promise() {
+    if (holder_ != nullptr) fail(std::make_exception_ptr(Error(Errc::cancelled, "a continuation was dropped unrun")));
+  }
+
+  [[nodiscard]] Reference state() const noexcept {
+    holder_->retain();
+    return Reference(holder_);
+  }
+
+  template <class... Value>
+  void set(Value&&... value) {
+    holder_->value = &holder_->stored.emplace(std::forward<Value>(value)...);
+    finish();
+  }
+
+  void fail(std::exception_ptr error) noexcept {
+    if (holder_ == nullptr) return;
+    holder_->error = std::move(error);
+    finish();
+  }
+
+ private:
+  struct Holder final : State {
+    std::optional<std::conditional_t<std::is_void_v<T>, bool, T>> stored;
+  };
+
+  void finish() noexcept {
+    holder_->complete();
+    std::exchange(holder_, nullptr)->release();
+  }
+
+  Holder* holder_;
+};
+
+/// Has the pool call `function`, which must not throw, once `state` is ready.
+template <class F>
+void attach(const Reference& state, F function) {
+  struct Call final : Task {
+    explicit Call(F&& moved) : function(std::move(moved)) {}
+    void run() noexcept override { function(); }
+    F function;
+  };
+  state->attach(new Call(std::move(function)));
+}
+
+}  // namespace towline::detail

@@ -1,0 +1,226 @@
+#pragma once
+
+#include <chrono>
+#include <coroutine>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include <towline/detail/state.hpp>
+#include <towline/options.hpp>
+
+namespace towline {
+
+template <class T>
+class Future;
+
+namespace detail {
+
+template <class R>
+struct Unwrap {
+  using Value = R;
+};
+template <class T>
+struct Unwrap<Future<T>> {
+  using Value = T;
+};
+
+/// Sets `promise` to what `function` returns or throws. A returned future is followed to its end.
+template <class T, class F>
+void fulfil(Promise<T>& promise, F&& function) noexcept {
+  using Result = std::remove_cvref_t<std::invoke_result_t<F>>;
+  try {
+    if constexpr (std::is_void_v<Result>) {
+      function();
+      promise.set();
+    } else if constexpr (std::is_same_v<Result, Future<T>>) {
+      Future<T> inner = function();
+      const Reference state = inner.state();
+      if (!state) throw Error(Errc::invalid_argument, "a continuation returned an empty Future");
+      attach(state, [promise = std::move(promise), inner = std::move(inner)]() mutable {
+        fulfil(promise, [&]() -> T { return std::move(inner).get(); });
+      });
+    } else {
+      promise.set(function());
+    }
+  } catch (...) {
+    promise.fail(std::current_exception());
+  }
+}
+
+/// Calls `function` with the value of a ready future, or throws its error.
+template <class T, class F>
+decltype(auto) call_with_value(F& function, Future<T>& future) {
+  if constexpr (std::is_void_v<T>) {
+    future.get();
+    return std::invoke(function);
+  } else if constexpr (std::is_invocable_v<F&, const T&>) {
+    return std::invoke(function, future.get());
+  } else {
+    return std::invoke(function, std::move(future).get());
+  }
+}
+
+template <class T>
+struct Returns {
+  void return_value(T value) { promise.set(std::move(value)); }
+  Promise<T> promise;
+};
+template <>
+struct Returns<void> {
+  void return_void() { promise.set(); }
+  Promise<void> promise;
+};
+
+}  // namespace detail
+
+/// A result that may not exist yet. Copies share it, and every const member is safe from any thread. Dropping a future
+/// cancels nothing.
+///
+/// Continuations and resumed coroutines run on a pool that grows when its threads block, so they may block, submit,
+/// and wait for other futures. They run in no particular order.
+template <class T>
+class Future {
+ public:
+  /// An empty future, to be assigned later.
+  Future() = default;
+  explicit Future(detail::Reference state) noexcept : state_(std::move(state)) {}
+  /// Any future converts to a `Future<void>`, so that one container can hold them all.
+  template <class U, class = std::enable_if_t<std::is_void_v<T> && !std::is_void_v<U>>>
+  Future(Future<U> other) noexcept : state_(std::move(other.state_)) {}
+
+  [[nodiscard]] bool valid() const noexcept { return static_cast<bool>(state_); }
+  [[nodiscard]] bool ready() const { return state_->ready(); }
+
+  void wait() const {
+    if (!ready()) state_->wait(no_timeout);
+  }
+
+  /// Whether the future became ready in time. Running out harms nothing.
+  template <class Rep, class Period>
+  bool wait_for(std::chrono::duration<Rep, Period> limit) const {
+    return ready() || state_->wait(detail::saturate(limit));
+  }
+
+  /// Waits, then returns a reference to the value or throws the error, any number of times.
+  decltype(auto) get() const& {
+    wait();
+    if (state_->error) std::rethrow_exception(state_->error);
+    if constexpr (!std::is_void_v<T>) return *static_cast<const T*>(state_->value);
+  }
+
+  /// On a temporary it returns by value. That copies, unless this is the only future or `T` can only be moved.
+  T get() && {
+    std::as_const(*this).get();
+    if constexpr (!std::is_void_v<T>) {
+      T& value = *static_cast<T*>(state_->value);
+      if constexpr (std::is_copy_constructible_v<T>) {
+        if (!state_->unique()) return value;
+      }
+      return std::move(value);
+    }
+  }
+
+  /// Withdraws an unmatched receive or an unannounced send, and fails it with `cancelled`. It asks no peer. For
+  /// anything else it does nothing and returns false.
+  bool cancel() const { return state_->cancel(); }
+
+  /// Calls `function(future)` once this future is ready, failed or not. Its result or exception goes to the returned
+  /// future, and a future that it returns is unwrapped.
+  template <class F>
+  auto on_ready(F function) const {
+    auto [job, result] = prepare(std::move(function));
+    detail::attach(state_, std::move(job));
+    return result;
+  }
+
+  /// Like `on_ready`, but `function` takes the value. An error skips it and passes on.
+  template <class F>
+  auto then(F function) const {
+    return on_ready(taking_value(std::move(function)));
+  }
+
+  /// Like `then`, but `function` runs wherever `executor(task)` runs the task. The executor is copied if it can be,
+  /// and otherwise referred to.
+  template <class Executor, class F>
+  auto then(Executor&& executor, F function) const {
+    using Held = std::conditional_t<std::is_constructible_v<std::decay_t<Executor>, Executor>, std::decay_t<Executor>,
+                                    std::reference_wrapper<std::remove_reference_t<Executor>>>;
+    auto [job, result] = prepare(taking_value(std::move(function)));
+    auto shared = std::make_shared<decltype(job)>(std::move(job));
+    detail::attach(state_, [held = Held(std::forward<Executor>(executor)), shared]() mutable {
+      try {
+        held([shared] { (*shared)(); });
+      } catch (...) {
+        shared->refuse(std::current_exception());
+      }
+    });
+    return result;
+  }
+
+  auto operator co_await() const {
+    struct Awaiter {
+      explicit Awaiter(const Future& awaited) : future(awaited) {}
+      [[nodiscard]] bool await_ready() const { return future.ready(); }
+      void await_suspend(std::coroutine_handle<> coroutine) const {
+        // The coroutine may end, and take this awaiter with it, before `attach` returns.
+        detail::attach(detail::Reference(future.state_), [coroutine] { coroutine.resume(); });
+      }
+      T await_resume() { return std::move(future).get(); }
+      Future future;
+    };
+    return Awaiter(*this);
+  }
+
+  /// A coroutine may return a future. It starts at once, on the calling thread.
+  struct promise_type : detail::Returns<T> {
+    promise_type() {}  // Not an aggregate, or it would be given the arguments.
+    Future get_return_object() { return Future(this->promise.state()); }
+    std::suspend_never initial_suspend() noexcept { return {}; }
+    std::suspend_never final_suspend() noexcept { return {}; }
+    void unhandled_exception() noexcept { this->promise.fail(std::current_exception()); }
+  };
+
+  /// For Towline's own use.
+  [[nodiscard]] const detail::Reference& state() const noexcept { return state_; }
+
+ private:
+  template <class>
+  friend class Future;
+
+  /// A continuation with its input and its output. Only the first of its calls and refusals counts.
+  template <class F, class Value>
+  struct Job {
+    void operator()() noexcept {
+      if (first()) detail::fulfil(promise, [this]() -> decltype(auto) { return std::invoke(function, input); });
+    }
+    void refuse(std::exception_ptr error) noexcept {
+      if (first()) promise.fail(std::move(error));
+    }
+    bool first() noexcept { return !std::atomic_ref(started).exchange(true); }
+
+    F function;
+    Future input;
+    detail::Promise<Value> promise{};
+    bool started = false;
+  };
+
+  template <class F>
+  auto prepare(F function) const {
+    using Value = typename detail::Unwrap<std::remove_cvref_t<std::invoke_result_t<F&, Future&>>>::Value;
+    Job<F, Value> job{std::move(function), *this};
+    Future<Value> result(job.promise.state());
+    return std::pair(std::move(job), std::move(result));
+  }
+
+  template <class F>
+  static auto taking_value(F function) {
+    return [function = std::move(function)](Future& input) mutable { return detail::call_with_value(function, input); };
+  }
+
+  detail::Reference state_;
+};
+
+}  // namespace towline

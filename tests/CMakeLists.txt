@@ -1,0 +1,28 @@
+find_package(Catch2 REQUIRED)
+
+# Catch2's main. Versions 2 and 3 differ only in support/catch.hpp and support/main.cpp.
+add_library(towline_test_main STATIC support/main.cpp)
+target_include_directories(towline_test_main PUBLIC .)
+target_link_libraries(towline_test_main PUBLIC Catch2::Catch2)
+target_compile_definitions(towline_test_main PUBLIC TOWLINE_CATCH_MAJOR=${Catch2_VERSION_MAJOR})
+
+set(towline_launch ${CMAKE_CURRENT_SOURCE_DIR}/support/launch)
+
+# Runs a command on real MPI ranks under a timeout, as <name>.np<ranks> for each count. 0 ranks means no launcher.
+function(towline_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT" "RANKS;COMMAND;ENVIRONMENT;LABELS")
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 120)
+  endif()
+  foreach(ranks IN LISTS arg_RANKS)
+    add_test(NAME ${name}.np${ranks} COMMAND ${towline_launch} ${ranks} ${arg_COMMAND})
+    set_tests_properties(${name}.np${ranks} PROPERTIES TIMEOUT ${arg_TIMEOUT} LABELS "${arg_LABELS}"
+      ENVIRONMENT "MPIEXEC=${MPIEXEC_EXECUTABLE};${arg_ENVIRONMENT}" SKIP_RETURN_CODE 77)
+  endforeach()
+endfunction()
+
+foreach(folder api engine endings cuda programs)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
