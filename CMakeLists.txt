@@ -28,9 +28,14 @@ endif()
 
 # The library's code as objects, which the tests of its insides link too.
 add_library(towline_objects OBJECT)
+function(towline_add_sources group)
+  target_sources(towline_objects PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} TARGET_DIRECTORY towline_objects PROPERTIES UNITY_GROUP ${group})
+endfunction()
 add_subdirectory(progress)
 add_subdirectory(runtime)
-set_target_properties(towline_objects PROPERTIES
+# Each folder compiles as one unit: that is several times quicker, and lets the engine's parts inline into one another.
+set_target_properties(towline_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_compile_features(towline_objects PUBLIC cxx_std_20)
 target_compile_definitions(towline_objects PRIVATE TOWLINE_VERSION="${PROJECT_VERSION}")

@@ -15,7 +15,7 @@ struct Config {
   /// The largest payload that rides with its envelope. Larger ones wait for their receive.
   std::size_t eager_bytes = 8 << 10;
   /// The most payload that this rank holds for one peer's messages before their receives are posted.
-  std::size_t credit_bytes = 1 << 20;
+  std::size_t credit_bytes = 4 << 20;
   /// Large payloads move in pieces of this size.
   std::size_t chunk_bytes = 256 << 10;
   /// Collectives up to this size take the fewest steps, and larger ones move the fewest bytes.

@@ -107,7 +107,7 @@ class Future {
   /// Waits, then returns a reference to the value or throws the error, any number of times.
   decltype(auto) get() const& {
     wait();
-    if (state_->error) std::rethrow_exception(state_->error);
+    if (state_->error) state_->throw_error();
     if constexpr (!std::is_void_v<T>) return *static_cast<const T*>(state_->value);
   }
 

@@ -50,6 +50,7 @@ class TOWLINE_API State {
     if (publish()) notify();
   }
   virtual bool cancel() { return false; }
+  [[noreturn]] void throw_error() const;
 
   void* value = nullptr;
   std::exception_ptr error;

@@ -1,0 +1,45 @@
+#include "progress/gates.hpp"
+
+#include <algorithm>
+
+#include "progress/engine.hpp"
+
+namespace towline {
+
+/// A query costs about a microsecond, so a turn cannot test them all. It tests the oldest, which tend to fire first,
+/// and goes on with a pass over the rest.
+bool Gates::poll() {
+  constexpr int most_misses = 32;
+  bool any = false;
+  while (!tested_.empty() && test(tested_.front())) any = true;
+  if (fresh_.empty()) fresh_.swap(tested_);
+  for (int misses = 0; misses < most_misses && !fresh_.empty();) {
+    if (test(fresh_.front())) {
+      any = true;
+    } else {
+      tested_.push_back(take_front(fresh_));
+      ++misses;
+    }
+  }
+  return any;
+}
+
+/// Returns whether the request has left the lists.
+bool Gates::test(Request& request) {
+  try {
+    while (request.gated()) {
+      if (!request.gates[0]->fired()) return false;
+      request.gates[0].reset();
+      std::ranges::rotate(request.gates, request.gates.begin() + 1);
+    }
+  } catch (const Error& error) {
+    request.gate_hook.unlink();
+    engine_.blame(request, error);
+    return true;
+  }
+  request.gate_hook.unlink();
+  engine_.gate_fired(request);
+  return true;
+}
+
+}  // namespace towline

@@ -1,0 +1,98 @@
+#include "progress/inbox.hpp"
+
+#include <pthread.h>
+
+#include <thread>
+#include <utility>
+
+#include <towline/error.hpp>
+
+#include "progress/futex.hpp"
+
+namespace towline {
+namespace {
+
+constinit bool forked = false;  ///< Written only in a child, before it can have a second thread.
+constinit thread_local const Inbox* consumed_here = nullptr;
+
+}  // namespace
+
+bool in_forked_child() { return forked; }
+
+void refuse_forked_child() {
+  if (forked) throw Error(Errc::launch, "Towline cannot be used in a forked child: communicate from the parent");
+}
+
+bool is_progress_thread() { return consumed_here != nullptr; }
+
+Inbox::Inbox(std::size_t capacity) : queue_(capacity) {
+  static const int watching = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  if (watching != 0) throw std::bad_alloc();
+}
+
+Inbox::~Inbox() { const std::lock_guard wait_for_cancellers(cancelling_); }
+
+bool Inbox::push(Request& request) {
+  if ((pushed_.fetch_add(1) & closed_bit) != 0) return false;
+  enqueue(request);
+  return true;
+}
+
+void Inbox::push_cancelled(Request& request) {
+  if (on_progress_thread()) return enqueue(request);
+  const std::lock_guard lock(cancelling_);
+  enqueue(request);
+}
+
+void Inbox::enqueue(Request& request) {
+  // Behind a full queue, the progress thread would wait for itself.
+  if (on_progress_thread()) return own_.push_back(&request);
+  for (int tries = 0; !queue_.bounded_push(&request); ++tries) {
+    if (tries < 1000) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+  }
+  wake();
+}
+
+void Inbox::close() {
+  const std::uint64_t pushed = pushed_.fetch_or(closed_bit);
+  if ((pushed & closed_bit) == 0) final_count_.store(pushed);
+  wake();
+}
+
+std::uint64_t Inbox::pending() const {
+  const std::uint64_t finished = finished_.load(std::memory_order_relaxed);
+  const std::uint64_t pushed = pushed_.load(std::memory_order_relaxed);
+  return (pushed & closed_bit) != 0 || pushed < finished ? 0 : pushed - finished;
+}
+
+bool Inbox::on_progress_thread() const { return consumed_here == this; }
+
+void Inbox::become_consumer() { consumed_here = this; }
+
+Request* Inbox::pop() {
+  Request* request = nullptr;
+  if (queue_.pop(request) || own_.empty()) return request;
+  request = own_.front();
+  own_.pop_front();
+  return request;
+}
+
+// A producer pushes and then reads the flag; the consumer sets the flag and then reads the queue. All four are
+// sequentially consistent, so at least one of the two sees the other.
+
+void Inbox::wake() {
+  if (sleeping_.load() != 0 && sleeping_.exchange(0) != 0) futex::wake_all(sleeping_);
+}
+
+void Inbox::sleep(Time limit) {
+  sleeping_.store(1);
+  const bool just_closed = final_count_.load() != closed_bit && !std::exchange(saw_close_, true);
+  if (queue_.empty() && own_.empty() && !just_closed) futex::wait(sleeping_, 1, limit);
+  sleeping_.store(0, std::memory_order_relaxed);
+}
+
+}  // namespace towline

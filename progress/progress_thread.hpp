@@ -1,0 +1,51 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+#include <towline/runtime.hpp>
+
+#include "progress/inbox.hpp"
+#include "progress/log.hpp"
+
+namespace towline {
+
+struct Engine;
+
+/// Runs an engine over MPI: it feeds it from the inbox, keeps its clock, and decides how to wait.
+class ProgressThread {
+ public:
+  /// Borrows all its arguments until `join` or `abandon` returns.
+  ProgressThread(const Config& config, MPI_Comm communicator, int rank, int size, Inbox& inbox, const Log& log);
+  ProgressThread(const ProgressThread&) = delete;
+  ProgressThread& operator=(const ProgressThread&) = delete;
+
+  /// Once the inbox is closed, waits until every rank has left.
+  void join() { thread_.join(); }
+  /// Stops where it is, with no word to its peers. For a process that is about to end in failure.
+  void abandon();
+  /// As they were when shutdown began, or once it is over, at the end.
+  [[nodiscard]] Counters last_counters() const;
+
+ private:
+  void run(MPI_Comm communicator, int rank, int size);
+  void loop(Engine& engine);
+  bool admit(Engine& engine);
+  void wait(const Engine& engine, Time idle);
+  [[noreturn]] void collapse(Engine& engine);
+  void pin() const;
+  void save_counters(const Engine& engine);
+
+  const Config& config_;
+  Inbox& inbox_;
+  const Log& log_;
+  std::atomic<bool> abandoned_{false};  ///< Publishes nothing.
+  mutable std::mutex mutex_;
+  Counters counters_;
+  std::thread thread_;
+};
+
+}  // namespace towline

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <towline/detail/call.hpp>
+
+namespace towline {
+
+using detail::Kind;
+using detail::Type;
+
+/// What a call was. For a collective it is the part that all ranks must agree on, and travels with every message.
+/// A text goes with it: the label, and after that a few of the counts of an `all_gather_v`, for people to read.
+struct Signature {
+  std::uint64_t count = 0;   ///< Elements, per rank where buffers are divided evenly. Bytes for opaque types.
+  std::uint64_t digest = 0;  ///< Of the counts of an `all_gather_v`.
+  std::int32_t rank = 0;     ///< The root, destination or source.
+  std::int32_t tag = 0;
+  std::uint16_t label_bytes = 0;
+  Kind kind = Kind::barrier;
+  Type type = Type::opaque;
+  Op op = Op::sum;
+  std::array<std::uint8_t, 3> padding{};
+
+  bool operator==(const Signature&) const = default;
+};
+
+constexpr bool is_collective(Kind kind) { return kind >= Kind::barrier; }
+constexpr bool is_receive(Kind kind) { return kind == Kind::recv || kind == Kind::recv_message; }
+constexpr bool has_counts(Kind kind) { return kind >= Kind::gather_v; }
+constexpr bool reduces(Kind kind) {
+  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter;
+}
+constexpr bool has_root(Kind kind) {
+  return kind == Kind::broadcast || kind == Kind::reduce || kind == Kind::gather || kind == Kind::scatter ||
+         kind == Kind::gather_v || kind == Kind::scatter_v;
+}
+
+std::string_view name_of(Kind kind);
+std::string_view name_of(Type type);
+std::string_view name_of(Op op);
+
+/// Users' text in quotes, with control characters escaped so that it stays on its line.
+std::string quote(std::string_view text);
+
+/// The call as reports show it, such as `reduce(4 x float32, sum, root 1, label "loss")`.
+std::string describe(const Signature& signature, std::string_view text);
+
+}  // namespace towline

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include <towline/runtime.hpp>
+
+// What all the runtimes of a process share: MPI's start and end. Runtimes that are still alive at exit, or when the
+// program calls MPI_Finalize, are shut down first.
+namespace towline::process {
+
+/// Starts MPI unless the program has, and checks how it was started. Throws `launch`.
+void start_mpi(const Config& config, bool on_world);
+
+void add(const std::shared_ptr<detail::Core>& core);
+/// Returns whether it was the last.
+bool remove(const detail::Core& core);
+
+}  // namespace towline::process
