@@ -1,0 +1,45 @@
+function(towline_install_program target)
+  if(TOWLINE_INSTALL)
+    file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/${libraries}" INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS ${target})
+  endif()
+endfunction()
+
+add_library(towline_job OBJECT job.cpp)
+target_include_directories(towline_job PUBLIC .)
+target_link_libraries(towline_job PUBLIC towline::towline MPI::MPI_CXX)
+
+add_executable(towline-info info/main.cpp info/self_test.cpp)
+target_link_libraries(towline-info PRIVATE towline_job ${CMAKE_DL_LIBS})
+if(towline_with_cuda)
+  target_sources(towline-info PRIVATE info/gpu.cpp)
+  target_include_directories(towline-info SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+else()
+  target_sources(towline-info PRIVATE info/no_gpu.cpp)
+endif()
+towline_install_program(towline-info)
+
+find_package(CLI11 QUIET)
+if(NOT CLI11_FOUND)
+  message(STATUS "Towline: skipping towline-bench, as CLI11 was not found")
+  return()
+endif()
+
+include(nvcc.cmake)
+add_executable(towline-bench
+  bandwidth.cpp collectives.cpp command_line.cpp contest.cpp idle.cpp latency.cpp main.cpp memory.cpp overlap.cpp
+  rate.cpp report.cpp scale.cpp steady.cpp)
+target_link_libraries(towline-bench PRIVATE towline_job CLI11::CLI11)
+# Nothing here is timed, and optimising CLI11 takes longer than compiling the rest.
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+towline_install_program(towline-bench)
+
+if(towline_with_nvcc)
+  # The static CUDA runtime looks for the driver only when it is first called, so the program starts without one.
+  target_sources(towline-bench PRIVATE device/device.cpp device/kernel.cu)
+  target_link_libraries(towline-bench PRIVATE CUDA::cudart_static)
+  set_property(SOURCE command_line.cpp APPEND PROPERTY COMPILE_DEFINITIONS BENCH_WITH_NVCC)
+else()
+  message(STATUS "Towline: building towline-bench without --device, as nvcc was not found")
+endif()

@@ -1,0 +1,206 @@
+#include "command_line.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdlib>
+
+namespace bench {
+namespace {
+
+constexpr std::size_t kib = 1 << 10;
+constexpr std::size_t mib = 1 << 20;
+constexpr std::size_t gib = 1 << 30;
+constexpr int usage_status = 2;
+
+std::vector<Benchmark> catalogue() {
+  const Settings sweep{.sizes = {8, kib, 64 * kib, mib, 4 * mib, 16 * mib, 64 * mib}, .seconds = 0.02};
+  Settings windowed = sweep;
+  windowed.window = 64;
+  std::vector<Benchmark> all{
+      {"overlap", "How much of an all-reduce hides behind compute", overlap, false, {.sizes = {32 * mib}, .rounds = 3}},
+      {"idle", "The CPU that a waiting or idle rank uses", idle, true, {.seconds = 1, .rounds = 3}},
+      {"latency",
+       "One-way latency, beside its floor",
+       latency,
+       true,
+       {.sizes = {8, kib, 64 * kib}, .seconds = 0.02, .rounds = 9}},
+      {"rate",
+       "Small messages a second, from several threads",
+       rate,
+       true,
+       {.threads = {1, 4, 16}, .window = 64, .seconds = 0.15}},
+      {"bandwidth", "Point-to-point bandwidth", bandwidth, true, windowed},
+      {"fairness", "A small message beside a large transfer", fairness, true, {.sizes = {gib}, .rounds = 3}},
+      {"in_flight",
+       "Many small all-reduces at once",
+       in_flight,
+       false,
+       {.sizes = {256}, .counts = {1000}, .seconds = 0.05, .rounds = 9}},
+      {"matching", "Receives matched in reverse, against in order", matching, true, {.counts = {10'000, 100'000}}},
+      {"steady",
+       "Allocations per small message, and extra memory by size",
+       steady,
+       true,
+       {.sizes = {mib, 16 * mib, 256 * mib}, .counts = {100'000}, .window = 64, .rounds = 3}},
+      {"scale",
+       "Time and memory with very many operations or channels",
+       scale,
+       true,
+       {.counts = {100'000, 1'000'000}, .channels = {10'000, 100'000}, .rounds = 3}},
+      {"collectives",
+       "All of the following",
+       [](const Contest& contest) {
+         for (const std::string& name : collective_names()) collective(contest, name);
+       },
+       false,
+       {.sizes = {kib, 4 * mib, 16 * mib}, .seconds = 0.02}},
+  };
+  for (const std::string& name : collective_names()) {
+    all.push_back({name, "Beside MPI's blocking and nonblocking calls",
+                   [name](const Contest& contest) { collective(contest, name); }, false, sweep});
+  }
+#ifdef BENCH_WITH_NVCC
+  const auto on_device = [&](const char* name, const char* summary, void (*run)(const Contest&), bool needs_pairs,
+                             const Settings& settings) {
+    all.push_back({name, summary, run, needs_pairs, settings, device::select});
+  };
+  const Settings device_sweep{.sizes = {mib, 16 * mib, 256 * mib}, .seconds = 0.05, .rounds = 3, .cuda_aware = false};
+  const auto everything = [](const Contest& contest) {
+    for (const auto run : {device::overlap, device::bandwidth, device::all_reduce, device::submit}) run(contest);
+  };
+  on_device("device", "All of the following, on a GPU", everything, true, device_sweep);
+  on_device("device_overlap", "Overlap with a kernel", device::overlap, false,
+            {.sizes = {256 * mib}, .rounds = 3, .cuda_aware = false});
+  on_device("device_bandwidth", "Beside staging by hand", device::bandwidth, true, device_sweep);
+  on_device("device_all_reduce", "Beside staging by hand", device::all_reduce, false, device_sweep);
+  on_device("device_submit", "The time that a call takes", device::submit, false,
+            {.sizes = device_sweep.sizes, .rounds = 3});
+#endif
+  return all;
+}
+
+/// The arguments as CLI11 takes them, last first. "--device overlap" stands for "device_overlap", in either order.
+std::vector<std::string> arguments_of(int argc, char** argv) {
+  std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (std::erase(arguments, "--device") > 0) {
+#ifndef BENCH_WITH_NVCC
+    throw CLI::ValidationError("--device needs a build in which CMake found nvcc");
+#endif
+    if (arguments.empty() || arguments.front().starts_with('-')) {
+      arguments.insert(arguments.begin(), "device");
+    } else {
+      arguments.front().insert(0, "device_");
+    }
+  }
+  return {arguments.rbegin(), arguments.rend()};
+}
+
+/// The ends of a sweep, or 0 where they were not given.
+struct Sweep {
+  std::size_t from = 0;
+  std::size_t to = 0;
+};
+
+CLI::Option* sized(CLI::Option* option) {
+  // Floats, of which MPI can count 2^31 - 1.
+  const CLI::Validator whole_floats(
+      [](std::string& text) {
+        const std::size_t bytes = std::stoull(text);
+        return bytes >= 4 && bytes <= 4 * gib && bytes % 4 == 0 ? ""
+                                                                : text + " is not a multiple of 4 bytes from 4 to 4GiB";
+      },
+      "");
+  return option->transform(CLI::AsSizeValue(false).description(""))->check(whole_floats)->type_name("SIZE");
+}
+
+void add_flags(CLI::App& app, Settings& settings, Sweep& sweep, std::string& csv) {
+  const auto list = [&](const char* names, std::vector<std::size_t>& values, const char* help) {
+    return app.add_option(names, values, help)->delimiter(',')->capture_default_str();
+  };
+  if (!settings.sizes.empty()) {
+    auto* sizes = sized(list("--sizes,--size", settings.sizes, "Such as 8,64KiB,16MiB. K, M and G are powers of 1024"));
+    sized(app.add_option("--min-size", sweep.from, "Double the size from this one"))->excludes(sizes);
+    sized(app.add_option("--max-size", sweep.to, "Double the size up to this one"))->excludes(sizes);
+  }
+  if (!settings.counts.empty())
+    list("--counts,--count", settings.counts, "Operations")->check(CLI::Range(1, 100'000'000));
+  if (!settings.channels.empty()) list("--channels", settings.channels, "Channels")->check(CLI::Range(1, 100'000'000));
+  if (!settings.threads.empty())
+    list("--threads", settings.threads, "Threads on each rank")->check(CLI::Range(1, 1024));
+  if (settings.window > 0) {
+    app.add_option("--window", settings.window, "Messages in flight")
+        ->capture_default_str()
+        ->check(CLI::Range(1, 100'000));
+  }
+  if (settings.seconds > 0) {
+    const CLI::Validator duration(
+        [](std::string& text) {
+          const double seconds = std::strtod(text.c_str(), nullptr);
+          return seconds > 0 && seconds <= 3600 ? "" : text + " is not a number above 0 and up to 3600";
+        },
+        "");
+    app.add_option("--seconds", settings.seconds, "The length of a turn")->capture_default_str()->check(duration);
+  }
+  if (settings.cuda_aware) {
+    app.add_flag_callback(
+        "--cuda-aware", [&] { settings.cuda_aware = true; },
+        "Also hand MPI device pointers. That crashes unless towline-info --probe-direct passes");
+  }
+  app.add_option("--rounds", settings.rounds, "Turns for each contender")
+      ->capture_default_str()
+      ->check(CLI::Range(1, 10'000));
+  app.add_option("--only", settings.only, "Leave the other library out")->check(CLI::IsMember({"towline", "mpi"}));
+  app.add_option("--csv", csv, "Also write CSV to FILE; with no FILE, print it in place of the tables")
+      ->expected(0, 1)
+      ->type_name("[FILE]");
+}
+
+void apply(Sweep sweep, std::vector<std::size_t>& sizes) {
+  if (sweep.from == 0 && sweep.to == 0) return;
+  if (sweep.from == 0) sweep.from = std::min(sizes.front(), sweep.to);
+  if (sweep.to == 0) sweep.to = std::max(sizes.back(), sweep.from);
+  if (sweep.from > sweep.to) throw CLI::ValidationError("--min-size is above --max-size");
+  sizes.clear();
+  for (std::size_t size = sweep.from; size <= sweep.to; size *= 2) sizes.push_back(size);
+}
+
+}  // namespace
+
+std::variant<Benchmark, int> parse_command_line(int argc, char** argv) {
+  CLI::App app("Measures Towline beside plain MPI, in the same run.", "towline-bench");
+  app.footer(
+      "Example: mpirun -n 2 towline-bench all_reduce --sizes 1MiB,16MiB --csv all_reduce.csv\n"
+      "Each benchmark has its own --help. The exit status is 1 if a value arrived wrong, 2 for bad arguments,\n"
+      "and 77 if --device finds no GPU.");
+  app.add_flag("--device")
+      ->description("Measure on GPU memory: overlap, bandwidth, all_reduce or submit, or with no name all four");
+  app.require_subcommand(0, 1);
+  std::vector<Benchmark> benchmarks = catalogue();
+  Sweep sweep;
+  std::string csv;
+  for (Benchmark& benchmark : benchmarks) {
+    CLI::App* command = app.add_subcommand(benchmark.name, benchmark.summary)->ignore_underscore();
+    std::string dashed = benchmark.name;
+    std::ranges::replace(dashed, '_', '-');
+    if (dashed != benchmark.name) command->alias(dashed);
+    add_flags(*command, benchmark.settings, sweep, csv);
+  }
+
+  try {
+    app.parse(arguments_of(argc, argv));
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A benchmark's name");
+    const CLI::App& command = *app.get_subcommands().front();
+    Benchmark chosen = *std::ranges::find(benchmarks, command.get_name(), &Benchmark::name);
+    apply(sweep, chosen.settings.sizes);
+    if (command.count("--csv") > 0) chosen.settings.csv = csv == "-" ? "" : csv;
+    return chosen;
+  } catch (const CLI::Success& help) {
+    const char* rank = std::getenv("PMIX_RANK");
+    return rank == nullptr || std::string(rank) == "0" ? app.exit(help) : 0;
+  } catch (const CLI::ParseError& error) {
+    app.exit(error);
+    return usage_status;
+  }
+}
+
+}  // namespace bench

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include <towline/config.hpp>
+
+namespace bench {
+
+/// Throws unless an MPI call returned success.
+void check(int code);
+
+/// Where a rank runs.
+struct Placement {
+  std::string host;
+  std::vector<int> cpus;
+};
+
+/// The ranks that the launcher started, with MPI running and no Towline runtime alive.
+class Job {
+ public:
+  Job();
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return static_cast<int>(placements_.size()); }
+  /// The settings that a runtime gets from the environment.
+  [[nodiscard]] const towline::Config& config() const { return config_; }
+  [[nodiscard]] const std::vector<Placement>& placements() const { return placements_; }
+  [[nodiscard]] std::size_t hosts() const;
+  /// Whether some host has more ranks than the CPUs that they may use.
+  [[nodiscard]] bool oversubscribed() const;
+
+  /// Point-to-point benchmarks pair the lower half of the ranks, which lead, with the upper half.
+  [[nodiscard]] bool leads() const { return rank_ < size() / 2; }
+  [[nodiscard]] int partner() const { return (rank_ + size() / 2) % size(); }
+
+  /// Every rank's `text`, in order. All ranks call it together.
+  [[nodiscard]] static std::vector<std::string> share(const std::string& text);
+
+ private:
+  int rank_ = 0;
+  towline::Config config_;
+  std::vector<Placement> placements_;
+};
+
+/// This rank's number on its host, as the launcher gives it. It is known before MPI starts.
+int local_rank();
+
+/// The MPI library's name and version.
+std::string mpi_library();
+
+/// Sorted CPU numbers, written as "0-3,8".
+std::string cpu_list(const std::vector<int>& cpus);
+
+}  // namespace bench
