@@ -1,0 +1,120 @@
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+
+# A test that passes if the job exits with `status`, and a line of its output matches `pattern`.
+function(expect name status pattern)
+  list(PREPEND towline_launch ${here}/expect ${status} ${pattern})
+  towline_add_test(${name} ${ARGN})
+endfunction()
+
+if(TOWLINE_INSTALL AND NOT TOWLINE_SANITIZE)
+  towline_add_test(package.installed RANKS 0
+    COMMAND ${here}/installed-package ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} -G ${CMAKE_GENERATOR}
+      -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
+endif()
+if(NOT TOWLINE_BUILD_PROGRAMS)
+  return()
+endif()
+
+set(info $<TARGET_FILE:towline-info>)
+expect(info.self_test 0 "^Self-test: passed" RANKS 2 3 COMMAND ${info})
+expect(info.advises_a_launcher 0 "There is one rank.*mpirun" RANKS 0 COMMAND ${info})
+expect(info.marks_changed_settings 0 "TOWLINE_WINDOW_CHUNKS=3 +.default" RANKS 0 COMMAND ${info}
+  ENVIRONMENT TOWLINE_WINDOW_CHUNKS=3)
+expect(info.names_a_bad_setting 1 TOWLINE_CHUNK_BYTES RANKS 0 COMMAND ${info} ENVIRONMENT TOWLINE_CHUNK_BYTES=lots)
+expect(info.refuses_unknown_flags 2 "unknown argument '--probe'" RANKS 0 COMMAND ${info} --probe)
+expect(info.probe_needs_a_gpu 1 "CUDA|cuInit" RANKS 2 COMMAND ${info} --probe-direct ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+if(TARGET towline_simulated_cuda)
+  set(simulated ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:towline_simulated_cuda>:$ENV{LD_LIBRARY_PATH})
+  expect(info.lists_simulated_gpus 0 "rank 1: .* GPU.s., the first" RANKS 2 COMMAND ${info} ${simulated}
+    OMPI_MCA_accelerator=null)
+  if(TOWLINE_MPI_IS_CUDA_AWARE)
+    expect(info.probes_the_simulated_driver 0 "^Direct mode works" RANKS 2 COMMAND ${info} --probe-direct ${simulated}
+      OMPI_MCA_opal_cuda_support=1)
+  else()
+    expect(info.probe_says_why_not 1 "MPI.*CUDA|CUDA.*MPI" RANKS 2 COMMAND ${info} --probe-direct ${simulated})
+  endif()
+endif()
+
+if(TARGET towline-trainer)
+  set(trainer $<TARGET_FILE:towline-trainer>)
+  set(TOWLINE_DATASET_DIR /usr/share/datasets/fashion-mnist CACHE PATH "Fashion-MNIST, for the trainer's test")
+  if(EXISTS ${TOWLINE_DATASET_DIR})
+    expect(trainer.learns 0 "accuracy [6-9][0-9].*identical on all ranks" RANKS 0 2 3
+      COMMAND ${trainer} --short --data ${TOWLINE_DATASET_DIR})
+  else()
+    message(STATUS "Towline: leaving out the trainer's run, as ${TOWLINE_DATASET_DIR} is missing")
+  endif()
+  towline_add_test(trainer.names_faults_in_datasets RANKS 0 COMMAND ${here}/bad-datasets ${trainer})
+  expect(trainer.refuses_bad_epochs 1 "--epochs takes a whole number" RANKS 0 COMMAND ${trainer} --epochs 2x)
+  expect(trainer.refuses_unknown_flags 1 "unknown argument '--fast'" RANKS 0 COMMAND ${trainer} --fast)
+endif()
+
+if(TARGET towline-streams)
+  set(streams $<TARGET_FILE:towline-streams>)
+  set(on_gpu 0 "rank 1: all .* values are right" RANKS 2 LABELS gpu COMMAND)
+  expect(gpu.example ${on_gpu} ${streams})
+  expect(gpu.example_one_queue ${on_gpu} ${streams} ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)
+  expect(gpu.example_launch_blocking ${on_gpu} ${streams} ENVIRONMENT CUDA_LAUNCH_BLOCKING=1)
+  expect(example.says_it_has_no_gpu 77 "no usable GPU" RANKS 0 COMMAND ${streams} ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+endif()
+
+if(NOT TARGET towline-bench)
+  return()
+endif()
+set(bench $<TARGET_FILE:towline-bench>)
+
+# The benchmark's last row appears, and no value is wrong.
+function(expect_row benchmark row ranks)
+  expect(bench.${benchmark} 0 "${row} +-?[0-9]" RANKS ${ranks} COMMAND ${bench} ${benchmark} --rounds 1 ${ARGN})
+endfunction()
+
+set(briefly --seconds 0.001)
+expect_row(overlap "MPI_Test each ms: OVERLAP" 2 --size 256KiB)
+expect_row(idle "slowdown beside a pending receive" 2 --seconds 0.02)
+expect_row(latency "64KiB +Towline / floor" 2 --sizes 4,64k ${briefly})
+expect_row(rate "3 +MPI from one thread" 2 --threads 1,3 --window 8 ${briefly})
+expect_row(bandwidth "1MiB +MPI_Isend in windows" "2;4" --sizes "4,1 MiB" --window 3 ${briefly})
+expect_row(fairness "worst round trip / a chunk's time" 2 --size 4MiB)
+expect_row(in_flight "MPI_Allreduce, one by one" 3 --count 20 ${briefly})
+expect_row(matching "MPI: in reverse / in order" 2 --count 500)
+expect_row(steady "1MiB +MPI_Allreduce" 2 --count 200 --size 1MiB)
+expect_row(scale "sends first: memory each / at the fewest" 2 --counts 100,1000 --channels 10,100)
+expect_row(collectives "100KiB +MPI_Ialltoallv" "0;2;3" --sizes 4,100KiB --seconds 1e-6)
+
+expect(bench.prints_csv 0 "^all_reduce,2,bytes,2048,\"MPI_Allreduce\",s(,[0-9.e+-]+){5},0$" RANKS 2
+  COMMAND ${bench} all-reduce --min-size 1KiB --max-size 2KiB --rounds 1 ${briefly} --csv)
+add_library(towline_spoil_allgather MODULE spoil_allgather.cpp)
+target_link_libraries(towline_spoil_allgather PRIVATE MPI::MPI_CXX)
+if(NOT TOWLINE_SANITIZE)
+  expect(bench.fails_on_wrong_values 1 "FAILED: [0-9]+ values arrived wrong" RANKS 2
+    COMMAND env LD_PRELOAD=$<TARGET_FILE:towline_spoil_allgather> ${bench} all_gather --size 64 --rounds 1 ${briefly})
+endif()
+
+function(expect_refusal name status pattern)
+  expect(bench.refuses_${name} ${status} "${pattern}" RANKS 0 COMMAND ${bench} ${ARGN})
+endfunction()
+
+expect_refusal(no_benchmark 2 "name is required")
+expect_refusal(unknown_benchmarks 2 "not expected: overlop" overlop)
+expect_refusal(unknown_units 2 "--sizes.*parsec" latency --sizes 3parsec)
+expect_refusal(partial_floats 2 "not a multiple of 4" latency --sizes 6)
+expect_refusal(backward_sweeps 2 "--min-size is above" bandwidth --min-size 2MiB --max-size 1MiB)
+expect_refusal(no_threads 2 "--threads" rate --threads 0)
+expect_refusal(one_rank_for_pairs 1 "even number of ranks" latency)
+expect_refusal(unwritable_csv 1 "cannot write /dev/null/out.csv" barrier --csv /dev/null/out.csv)
+
+get_target_property(bench_sources towline-bench SOURCES)
+if("device/kernel.cu" IN_LIST bench_sources)
+  expect(gpu.bench 0 "^ +4MiB +Towline +[0-9]" RANKS 2 LABELS gpu
+    COMMAND ${bench} --device --sizes 4,4MiB --rounds 1 ${briefly})
+  expect(bench.says_it_has_no_gpu 77 "no usable GPU" RANKS 0 COMMAND ${bench} overlap --device
+    ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+else()
+  expect_refusal(device_without_nvcc 2 nvcc --device)
+endif()
+
+find_program(TOWLINE_PYTHON python3 HINTS /usr/bin)
+execute_process(COMMAND ${TOWLINE_PYTHON} -c "import matplotlib" RESULT_VARIABLE no_matplotlib ERROR_QUIET)
+if(no_matplotlib EQUAL 0)
+  towline_add_test(bench.plots RANKS 0 COMMAND ${here}/plots ${TOWLINE_PYTHON} ${bench})
+endif()
