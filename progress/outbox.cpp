@@ -1,5 +1,8 @@
 #include "progress/outbox.hpp"
 
+#include <algorithm>
+#include <cstring>
+
 #include "progress/engine.hpp"
 
 namespace towline {
@@ -19,7 +22,7 @@ Outbox::Outbox(Engine& engine) : engine_(engine), packet_bytes_(packet_bytes(eng
 
 Outbox::~Outbox() {
   for (Peer& peer : peers_) sent_.splice(sent_.end(), peer.waiting);
-  while (!sent_.empty()) retire(sent_.front());
+  while (!sent_.empty()) free(sent_.front());
 }
 
 std::size_t Outbox::packet_bytes(const Config& config) {
@@ -28,17 +31,30 @@ std::size_t Outbox::packet_bytes(const Config& config) {
 
 void Outbox::post(int peer, const Envelope& envelope) {
   if (closed_) return;
-  Packets& waiting = peers_[peer].waiting;
   const std::size_t bytes = wire_bytes(envelope);
-  if (waiting.empty()) busy_peers_.push_back(peer);
-  if (waiting.empty() || waiting.back().used + bytes > packet_bytes_) {
-    waiting.push_back(*new (engine_.recycler.allocate(sizeof(Packet) + packet_bytes_)) Packet(*this, peer));
-    ++packets_;
-  }
-  Packet& packet = waiting.back();
+  Packets& waiting = peers_[peer].waiting;
+  const bool fits = !waiting.empty() && waiting.back().used + bytes <= waiting.back().capacity;
+  Packet& packet = fits ? waiting.back() : room_for(peer, bytes);
   write(envelope, packet.bytes() + packet.used);
   packet.used += bytes;
   ++engine_.counters.envelopes_sent;
+}
+
+/// A peer's first packet starts small and grows once, so that a word to each of a thousand peers takes little memory.
+Outbox::Packet& Outbox::room_for(int peer, std::size_t bytes) {
+  Packets& waiting = peers_[peer].waiting;
+  Packet* last = waiting.empty() ? nullptr : &waiting.back();
+  if (last == nullptr) busy_peers_.push_back(peer);
+  const std::size_t capacity = std::min(last == nullptr ? bytes + 128 : packet_bytes_, packet_bytes_);
+  Packet& packet = *new (engine_.recycler.allocate(sizeof(Packet) + capacity)) Packet(*this, peer, capacity);
+  waiting.push_back(packet);
+  ++packets_;
+  if (last != nullptr && last->used + bytes <= packet_bytes_) {
+    packet.used = last->used;
+    std::memcpy(packet.bytes(), last->bytes(), last->used);
+    free(*last);
+  }
+  return packet;
 }
 
 void Outbox::flush() {
@@ -56,9 +72,14 @@ void Outbox::flush() {
 
 void Outbox::retire(Packet& packet) {
   --peers_[packet.peer].in_flight;
+  free(packet);
+}
+
+void Outbox::free(Packet& packet) {
+  const std::size_t bytes = sizeof(Packet) + packet.capacity;
   --packets_;
   packet.~Packet();
-  engine_.recycler.deallocate(&packet, sizeof(Packet) + packet_bytes_);
+  engine_.recycler.deallocate(&packet, bytes);
 }
 
 bool Outbox::spend(int peer, const Envelope& envelope) {

@@ -37,12 +37,13 @@ class Outbox {
 
  private:
   struct Packet final : Completion {
-    Packet(Outbox& owner, int to) : outbox(owner), peer(to) {}
+    Packet(Outbox& owner, int to, std::size_t room) : outbox(owner), peer(to), capacity(room) {}
     void completed(std::size_t /*bytes*/) override { outbox.retire(*this); }
     std::byte* bytes() { return reinterpret_cast<std::byte*>(this + 1); }
 
     Outbox& outbox;
     int peer;
+    std::size_t capacity;
     std::size_t used = Transport::prefix_bytes;
     Hook hook;
   };
@@ -55,7 +56,9 @@ class Outbox {
     std::size_t owed = 0;
   };
 
+  Packet& room_for(int peer, std::size_t bytes);
   void retire(Packet& packet);
+  void free(Packet& packet);
 
   Engine& engine_;
   std::size_t packet_bytes_;

@@ -1,0 +1,20 @@
+# The library's insides, with no MPI ranks.
+add_executable(engine-tests envelopes.cpp kernels.cpp schedules.cpp)
+set_target_properties(engine-tests PROPERTIES UNITY_BUILD ON)
+target_link_libraries(engine-tests PRIVATE towline_objects towline_test_main)
+towline_add_test(engine RANKS 0 COMMAND $<TARGET_FILE:engine-tests>)
+towline_add_test(engine-large RANKS 0 COMMAND $<TARGET_FILE:engine-tests> [large] LABELS large TIMEOUT 600)
+
+add_executable(simulate simulation/main.cpp simulation/model.cpp simulation/program.cpp simulation/world.cpp)
+set_target_properties(simulate PROPERTIES UNITY_BUILD ON)
+target_link_libraries(simulate PRIVATE towline_objects)
+towline_add_test(simulation RANKS 0 COMMAND $<TARGET_FILE:simulate> 0 400 TIMEOUT 300)
+
+find_program(TOWLINE_FUZZ_COMPILER clang++)
+if(TOWLINE_FUZZ_COMPILER)
+  add_custom_target(fuzz-envelope
+    COMMAND ${TOWLINE_FUZZ_COMPILER} -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+      -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/fuzz_envelope.cpp
+      ${PROJECT_SOURCE_DIR}/progress/envelope.cpp -o ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fuzz-envelope
+    VERBATIM)
+endif()

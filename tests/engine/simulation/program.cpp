@@ -1,0 +1,297 @@
+#include "program.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "runtime/arguments.hpp"
+
+namespace towline::simulation {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t longest_message = 300;
+constexpr std::uint32_t unwritten = 0xdeadbeef;
+
+/// Sets the buffers' sizes for a collective of `count`. In the `_v` forms, ranks i and j exchange a count of their own.
+void size_buffers(Operation& operation, int size, std::size_t count) {
+  const Kind kind = operation.kind;
+  const bool gathers =
+      kind == Kind::gather || kind == Kind::all_gather || kind == Kind::gather_v || kind == Kind::all_gather_v;
+  const bool scatters = kind == Kind::scatter || kind == Kind::scatter_v || kind == Kind::reduce_scatter;
+  const auto block = [&](int from, int to) {
+    return static_cast<std::int64_t>(
+        has_counts(kind) ? mix(operation.item + (scatters ? 0 : from), gathers ? 0 : to) % (count + 1) : count);
+  };
+  operation.in_counts.clear();
+  operation.out_counts.clear();
+  for (int peer = 0; peer < size; ++peer) {
+    if (!gathers || peer == 0) operation.in_counts.push_back(block(operation.member, peer));
+    if (!scatters || peer == 0) operation.out_counts.push_back(block(peer, operation.member));
+  }
+  operation.in_count = kind < Kind::gather ? 0 : std::reduce(operation.in_counts.begin(), operation.in_counts.end());
+  operation.out_count =
+      kind < Kind::gather ? count : std::reduce(operation.out_counts.begin(), operation.out_counts.end());
+  if (kind == Kind::barrier) operation.out_count = 0;
+}
+
+/// Plays one rank's program, as its threads would.
+class Actor {
+ public:
+  Actor(Program& program, World& world, int rank)
+      : program_(program), world_(world), node_(world.nodes[rank]), operations_(program.operations[rank]) {
+    for (const auto& members : program.channels) {
+      const auto place = static_cast<int>(std::ranges::find(*members, rank) - members->begin());
+      channels_.push_back({channels_.size(), std::to_string(channels_.size()), members, place});
+    }
+    Random& random = world.random;
+    const Faults& faults = program.faults;
+    const int share = std::max(2, 60 / program.size);
+    device_percent_ = random.among({0, 0, 30, 100});
+    leaves_with_sends_pending_ = random.percent(50);
+    if (faults.gpu && random.percent(share)) node_.copies_before_fault = random.below(30);
+    world.after(faults.early_shutdown && random.percent(share) ? random.delay(50ms) : 20s, [this] { shut_down(); });
+    if (faults.freeze && random.percent(share)) {
+      world.after(random.delay(20ms), [this] { node_.frozen_until = world_.now + world_.random.delay(8s); });
+    }
+    node_.after_turn = [this] { collect(); };
+    world.after(random.delay(5ms), [this] { submit_next(); });
+  }
+
+ private:
+  [[nodiscard]] bool queue_full() const { return node_.queued == program_.config.queue_capacity; }
+
+  void shut_down() {
+    closed_ = true;
+    node_.inbox.close();
+    node_.nudge({});
+  }
+
+  void submit_next() {
+    if (closed_ || next_ == operations_.size()) return;
+    if (!queue_full()) submit(operations_[next_++]);
+    // Now and then a rank is late enough for its peers to start asking.
+    const bool late = !dawdled_ && world_.random.below(50 * program_.size) == 0;
+    dawdled_ |= late;
+    world_.after(late ? 1500ms : world_.random.delay(queue_full() ? 20ms : 1ms), [this] { submit_next(); });
+  }
+
+  void submit(Operation& operation) {
+    Random& random = world_.random;
+    operation.in.assign(operation.in_count, unwritten);
+    operation.out.assign(operation.out_count, unwritten);
+    const Integers in_counts(operation.in_counts);
+    const Integers out_counts(operation.out_counts);
+    auto* request = new Request;
+    operation.future = detail::Reference(request);
+    request->channel = &channels_[operation.channel];
+    request->inbox = &node_.inbox;
+    take_arguments({operation.kind, detail::elements(operation.in), detail::elements(operation.out), operation.rank,
+                    operation.op, &in_counts, &out_counts},
+                   {.tag = operation.tag, .timeout = operation.timeout, .label = operation.label}, program_.config,
+                   *request);
+    for (Memory* buffer : {&request->in, &request->out}) {
+      if (buffer->pointer != nullptr && random.percent(device_percent_)) *buffer = node_.on_device(buffer->pointer);
+    }
+
+    // The data appears only as the gate fires, and whatever was written before then is lost.
+    const auto fill = [&operation] {
+      for (std::size_t i = 0; i < operation.in.size(); ++i) operation.in[i] = operation.input(operation.member, i);
+      for (std::size_t i = 0; i < operation.out.size(); ++i) operation.out[i] = operation.input(operation.member, i);
+    };
+    if (random.percent(30)) {
+      request->gates[0] =
+          node_.gate(random.delay(20ms), fill, program_.faults.gpu && random.below(10 * program_.size) == 0);
+    } else {
+      fill();
+    }
+    operation.submitted = node_.inbox.push(*request);
+    ++node_.queued;
+    node_.nudge(random.delay(world_.latency));
+    if (program_.faults.cancel && random.percent(20))
+      world_.after(random.delay(2ms), [this, &operation] { cancel(operation); });
+  }
+
+  void cancel(Operation& operation) {
+    if (queue_full() || operation.collected || !operation.future->cancel()) return;
+    operation.cancelled = true;
+    ++node_.queued;
+    node_.nudge({});
+  }
+
+  /// Frees the buffers the moment that their future is ready, so that any later use shows.
+  void collect() {
+    bool waiting = next_ < operations_.size();
+    for (Operation& operation : operations_) {
+      if (!operation.submitted || operation.collected) continue;
+      if (!operation.future->ready()) {
+        waiting |= is_receive(operation.kind) || !leaves_with_sends_pending_;
+        continue;
+      }
+      const auto& request = static_cast<const Request&>(*operation.future.operator->());
+      try {
+        if (request.error) request.throw_error();
+        operation.status = request.message.status;
+        operation.result = operation.out;
+        if (const auto& bytes = request.message.data; !bytes.empty()) {
+          operation.result.resize(bytes.size() / 4);
+          std::memcpy(operation.result.data(), bytes.data(), bytes.size());
+        }
+      } catch (const Error& error) {
+        operation.failure = {error.code(), error.what()};
+      }
+      operation.collected = true;
+      for (auto* buffer : {&operation.in, &operation.out}) {
+        std::ranges::fill(*buffer, unwritten);
+        *buffer = std::vector<std::uint32_t>();
+      }
+      operation.future = {};
+    }
+    if (!waiting && !closed_) shut_down();
+  }
+
+  Program& program_;
+  World& world_;
+  Node& node_;
+  std::deque<Operation>& operations_;
+  std::deque<Channel> channels_;
+  std::size_t next_ = 0;
+  int device_percent_ = 0;
+  bool leaves_with_sends_pending_ = false;
+  bool dawdled_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace
+
+Program::Program(std::uint64_t seed) : random(seed) {
+  size = seed % 200 == 199 ? random.among({100, 129, 256})
+                           : (random.percent(8) ? 9 + random.below(24) : 2 + random.below(5));
+  config.eager_bytes = random.among({0, 16, 256, 8192});
+  config.credit_bytes = random.among({0, 600, 2000, 1 << 20});
+  config.chunk_bytes = size > 8 ? 512 : random.among({8, 64, 512});
+  config.small_collective_bytes = size > 32 ? 1 << 15 : random.among({0, 100, 1 << 15});
+  config.window_chunks = random.among({1, 2, 8});
+  config.queue_capacity = random.among({1, 2, 64});
+  config.pinned_bytes = 3 * config.chunk_bytes * random.among({1, 1, 4});
+  config.report_after = random.among<Time>({100ms, 30s});
+  if (random.percent(65)) {
+    const int chance = random.among({15, 15, 60});
+    for (bool* fault : {&faults.mismatch, &faults.skip, &faults.cancel, &faults.stray_receives, &faults.timeout,
+                        &faults.gpu, &faults.early_shutdown, &faults.freeze}) {
+      *fault = random.percent(chance);
+    }
+  }
+
+  for (int channel = 1 + random.below(4); channel > 0; --channel) {
+    std::vector<int> members(size);
+    std::iota(members.begin(), members.end(), 0);
+    if (!channels.empty() && random.percent(50)) {
+      for (int i = 1; i < size; ++i) std::swap(members[i], members[random.below(i + 1)]);
+      members.resize(1 + random.below(size));
+    }
+    channels.push_back(std::make_shared<const std::vector<int>>(std::move(members)));
+  }
+
+  operations.resize(size);
+  std::deque<bool> broken(channels.size());
+  for (int item = size > 32 ? 6 : 1 + random.below(size > 8 ? 12 : 40); item > 0; --item) {
+    const int channel = random.below(channels.size());
+    random.percent(50) ? add_collective(item, channel, broken[channel]) : add_message(item, channel);
+  }
+  for (std::deque<Operation>& list : operations) {
+    // Each rank takes its channels in an order of its own.
+    for (std::size_t swaps = 4 * list.size(); swaps > 0 && list.size() > 1; --swaps) {
+      const int i = random.below(list.size() - 1);
+      if (list[i].channel != list[i + 1].channel) std::swap(list[i], list[i + 1]);
+    }
+    for (Operation& operation : list) {
+      if (faults.timeout && random.percent(20)) operation.timeout = random.delay(300ms);
+      const bool disturbed = broken[operation.channel] || faults.cancel || faults.stray_receives;
+      operation.may_fail |= faults.unpredictable() || (!is_collective(operation.kind) && disturbed);
+    }
+  }
+}
+
+void Program::add_collective(int item, int channel, bool& broken) {
+  const std::vector<int>& members = *channels[channel];
+  const int ranks = static_cast<int>(members.size());
+  Operation common;
+  common.item = item;
+  common.channel = channel;
+  const int kinds =
+      static_cast<int>(size > 32 ? Kind::all_gather_v : Kind::all_to_all_v) - static_cast<int>(Kind::barrier) + 1;
+  common.kind = static_cast<Kind>(static_cast<int>(Kind::barrier) + random.below(kinds));
+  common.rank = has_root(common.kind) ? random.below(ranks) : 0;
+  common.op = random.among({Op::sum, Op::max});
+  common.timeout = 60s;
+  if (faults.skip || random.percent(20)) common.label = std::to_string(item);  // Or a skip would pair look-alikes.
+  const std::size_t count =
+      random.among({0, 1, 3, size > 8 ? 5 : 40}) * (common.kind < Kind::gather ? 1 + random.below(9) : 1);
+
+  const int odd_one = ranks > 1 && (faults.mismatch || faults.skip) && random.percent(15) ? random.below(ranks) : -1;
+  const bool skips = faults.skip && (!faults.mismatch || random.percent(50));
+  broken |= odd_one >= 0;
+  for (int member = 0; member < ranks; ++member) {
+    Operation mine = common;
+    mine.member = member;
+    mine.may_fail = mine.must_fail = broken;
+    size_buffers(mine, ranks, count);
+    if (member == odd_one) {
+      if (skips) continue;
+      const int mistake = random.below(4);
+      if (mistake == 0 && has_root(mine.kind)) {
+        mine.rank = (mine.rank + 1) % ranks;
+      } else if (mistake == 1 && mine.kind == Kind::all_to_all_v) {
+        ++mine.in_counts[(member + 1) % ranks];
+        ++mine.in_count;
+      } else if (mistake == 1 && mine.kind != Kind::barrier && !has_counts(mine.kind)) {
+        size_buffers(mine, ranks, count + 1 + random.below(50));
+      } else if (mistake == 2) {
+        mine.kind = mine.kind == Kind::broadcast ? Kind::all_reduce : Kind::broadcast;
+        mine.rank = mine.kind == Kind::broadcast ? random.below(ranks) : 0;
+        size_buffers(mine, ranks, count);
+      } else {
+        mine.label += "?";
+      }
+    }
+    operations[members[member]].push_back(std::move(mine));
+  }
+}
+
+void Program::add_message(int item, int channel) {
+  const std::vector<int>& members = *channels[channel];
+  Operation send;
+  send.item = item;
+  send.channel = channel;
+  send.kind = Kind::send;
+  send.member = random.below(members.size());
+  send.rank = random.below(members.size());
+  send.tag = random.below(3);
+  send.in_count = item - 1 + 41 * random.among({0, 0, 1, 6});  // No two are alike, so its size names a message.
+
+  Operation receive = send;
+  receive.kind = random.among({Kind::recv, Kind::recv_message});
+  receive.member = send.rank;
+  receive.in_count = 0;
+  receive.out_count =
+      receive.kind != Kind::recv ? 0 : (faults.stray_receives ? random.below(longest_message) : longest_message);
+  const int wildcards = faults.stray_receives ? random.below(4) : static_cast<int>(mix(channel, send.rank) % 4);
+  receive.rank = wildcards % 2 == 1 ? any_source : send.member;
+  receive.tag = wildcards / 2 == 1 ? any_tag : send.tag;
+
+  std::deque<Operation>& receivers = operations[members[receive.member]];
+  operations[members[send.member]].push_back(std::move(send));
+  receivers.insert(receivers.begin() + random.below(receivers.size() + 1), std::move(receive));
+}
+
+void Program::run(LogLevel log_level) {
+  config.log_level = log_level;
+  World world(random.below(1 << 30), config, size, random.among<Time>({10us, 1ms, 3ms}));
+  std::deque<Actor> actors;
+  for (int rank = 0; rank < size; ++rank) actors.emplace_back(*this, world, rank);
+  world.run_to_end();
+}
+
+}  // namespace towline::simulation

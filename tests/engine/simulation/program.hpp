@@ -1,0 +1,78 @@
+#pragma once
+
+#include <optional>
+
+#include "world.hpp"
+
+namespace towline::simulation {
+
+/// One rank's call, with what came of it.
+struct Operation {
+  int item = 0;  ///< Shared by the calls that belong together.
+  int channel = 0;
+  int member = 0;  ///< The caller's rank in the channel.
+  Kind kind = Kind::barrier;
+  int rank = 0;
+  int tag = 0;
+  Op op = Op::sum;
+  std::vector<std::int64_t> in_counts;
+  std::vector<std::int64_t> out_counts;
+  std::size_t in_count = 0;
+  std::size_t out_count = 0;
+  std::string label;
+  Time timeout = never;
+  bool may_fail = false;  ///< A fault was planted that can reach it.
+  bool must_fail = false;
+
+  /// What the caller's data holds at `index`.
+  [[nodiscard]] std::uint32_t input(int caller, std::size_t index) const {
+    return static_cast<std::uint32_t>(mix(mix(item, caller), index));
+  }
+
+  std::vector<std::uint32_t> in;
+  std::vector<std::uint32_t> out;
+  detail::Reference future;
+  bool submitted = false;
+  bool collected = false;
+  bool cancelled = false;
+  std::optional<Failure> failure;
+  Status status;
+  std::vector<std::uint32_t> result;
+};
+
+/// What goes wrong in a run. Any number of them may.
+struct Faults {
+  bool mismatch = false;
+  bool skip = false;
+  bool cancel = false;
+  bool stray_receives = false;  ///< Too short, or with wildcards that take other receives' messages.
+  bool timeout = false;
+  bool gpu = false;
+  bool early_shutdown = false;
+  bool freeze = false;
+
+  [[nodiscard]] bool unpredictable() const { return skip || timeout || gpu || early_shutdown || freeze; }
+};
+
+/// A random job: its settings, its channels, and each rank's calls in order.
+struct Program {
+  explicit Program(std::uint64_t seed);
+  /// Runs it to the end of shutdown, and fills in what came of each call.
+  void run(LogLevel log_level);
+
+  Random random;
+  int size = 2;
+  Config config;
+  Faults faults;
+  std::vector<std::shared_ptr<const std::vector<int>>> channels;
+  std::vector<std::deque<Operation>> operations;  ///< By world rank.
+
+ private:
+  void add_collective(int item, int channel, bool& broken);
+  void add_message(int item, int channel);
+};
+
+/// Checks the results against a simple model.
+void check(const Program& program);
+
+}  // namespace towline::simulation

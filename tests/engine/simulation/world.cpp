@@ -1,0 +1,172 @@
+#include "world.hpp"
+
+#include <cstdlib>
+#include <cstring>
+#include <iostream>
+
+namespace towline::simulation {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::uintptr_t device_bit = std::uintptr_t{1} << 54;
+
+std::byte* flip(std::byte* address) {
+  return reinterpret_cast<std::byte*>(reinterpret_cast<std::uintptr_t>(address) ^ device_bit);
+}
+
+class TimedGate final : public Gate {
+ public:
+  explicit TimedGate(bool fails) : fails_(fails) {}
+  bool fired() override {
+    if (*due && fails_) throw Error(Errc::cuda, "a simulated fault");
+    return *due;
+  }
+  void release() noexcept override { delete this; }
+
+  std::shared_ptr<bool> due = std::make_shared<bool>(false);
+
+ private:
+  bool fails_;
+};
+
+}  // namespace
+
+void insist(bool condition, std::string_view what) {
+  if (condition) return;
+  std::cerr << what << '\n';
+  std::abort();
+}
+
+Node::Node(World& world, const Config& config, int rank, int size)
+    : log(rank, config.log_level),
+      inbox(config.queue_capacity),
+      engine(config, rank, size, *this, log),
+      world_(world),
+      pinned_(new std::byte[config.pinned_bytes]),
+      last_arrival_(size) {}
+
+void Node::nudge(Time delay) {
+  const Time due = std::max(world_.now + delay, frozen_until);
+  if (due >= next_turn_) return;
+  next_turn_ = due;
+  world_.after(due - world_.now, [this, due] {
+    if (next_turn_ == due) turn();
+  });
+}
+
+void Node::turn() {
+  next_turn_ = never;
+  if (over_) return;
+  if (world_.now < frozen_until) return nudge({});
+  engine.now = world_.now;
+  for (int most = 1 + world_.random.below(8); most > 0 && queued > 0; --most, --queued) engine.admit(*inbox.pop());
+  if (!engine.departure.leaving() && inbox.exhausted(engine.admitted)) engine.departure.leave();
+  const bool worked = engine.turn();
+  insist(!error, error.value_or(""));
+  insist(engine.counters.bytes_held <= engine.config.credit_bytes * engine.size, "more is held than credits allow");
+  after_turn();
+
+  over_ = engine.departure.over();
+  if (!over_) return nudge(worked || queued > 0 ? world_.random.delay(world_.latency) : 40ms);
+  insist(packets_.empty() && posted_.empty() && engine.counters.bytes_held == 0, "something is left after shutdown");
+  ++world_.ranks_over;
+}
+
+void Node::complete(Completion& completion, std::size_t bytes) {
+  world_.after(world_.random.delay(world_.latency), [this, &completion, bytes] {
+    insist(!over_, "a rank ended with a buffer still in the transport");
+    completions_.emplace_back(&completion, bytes);
+    nudge(world_.random.delay(world_.latency));
+  });
+}
+
+void Node::send_packet(int peer, std::span<std::byte> packet, Completion& completion) {
+  insist(packet.size() <= Outbox::packet_bytes(engine.config), "a packet is larger than its receive");
+  last_arrival_[peer] = std::max(last_arrival_[peer], world_.now + world_.random.delay(world_.latency));
+  world_.after(last_arrival_[peer] - world_.now, [this, &to = world_.nodes[peer], packet, &completion] {
+    insist(!to.over_, "a packet came after its receiver had ended");
+    to.packets_.emplace_back(engine.rank, std::vector(packet.begin() + prefix_bytes, packet.end()));
+    to.nudge(world_.random.delay(world_.latency));
+    complete(completion, 0);
+  });
+}
+
+void Node::send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) {
+  Node& to = world_.nodes[peer];
+  const auto posted = to.posted_.extract(slot);
+  insist(!posted.empty() && chunk.size() <= posted.mapped().first.size(), "a chunk has no receive that fits it");
+  world_.after(world_.random.delay(world_.latency), [this, &to, chunk, &completion, receive = posted.mapped()] {
+    std::ranges::copy(chunk, receive.first.begin());
+    to.complete(*receive.second, chunk.size());
+    complete(completion, 0);
+  });
+}
+
+void Node::receive_chunk(int /*peer*/, int slot, std::span<std::byte> chunk, Completion& completion) {
+  insist(posted_.try_emplace(slot, chunk, &completion).second, "a slot is used twice at once");
+}
+
+bool Node::poll(const Deliver& deliver) {
+  const bool any = !packets_.empty() || !completions_.empty();
+  for (const auto& [completion, bytes] : std::exchange(completions_, {})) completion->completed(bytes);
+  for (const auto& [peer, packet] : std::exchange(packets_, {})) deliver(peer, packet);
+  return any;
+}
+
+void Node::abort() { std::abort(); }
+
+Memory Node::on_device(std::byte* host) { return {flip(host), this}; }
+
+GatePtr Node::gate(Time delay, std::function<void()> before, bool fails) {
+  auto* gate = new TimedGate(fails);
+  world_.after(delay, [this, due = gate->due, before = std::move(before)] {
+    before();
+    *due = true;
+    nudge(world_.random.delay(world_.latency));
+  });
+  return GatePtr(gate);
+}
+
+GatePtr Node::copy(Memory to, Memory from, std::size_t bytes) {
+  const auto reach = [&](Memory memory) {
+    const bool is_pinned =
+        memory.pointer >= pinned().data() && memory.pointer + bytes <= pinned().data() + pinned().size();
+    insist(memory.device != nullptr || is_pinned, "a copy uses pageable memory");
+    return memory.device != nullptr ? flip(memory.pointer) : memory.pointer;
+  };
+  const bool fails = copies_before_fault-- == 0;
+  if (fails && world_.random.percent(50)) throw Error(Errc::cuda, "a simulated fault");
+  return gate(
+      world_.random.delay(world_.latency),
+      [=, to = reach(to), from = reach(from)] { std::memcpy(to, from, fails ? 0 : bytes); }, fails);
+}
+
+World::World(std::uint64_t seed, const Config& config, int size, Time longest_latency)
+    : random(seed), latency(longest_latency) {
+  for (int rank = 0; rank < size; ++rank) nodes.emplace_back(*this, config, rank, size).nudge({});
+}
+
+void World::run_until(const std::function<bool()>& done) {
+  while (!done()) {
+    if (events_.empty() || now > 10min) {
+      std::string report = "the job hangs";
+      for (const Node& node : nodes) {
+        for (const Pending& each : node.engine.list_pending()) {
+          report += "\nrank " + std::to_string(node.engine.rank) + ": " + each.operation + " on " + each.channel +
+                    ", " + each.state;
+        }
+      }
+      insist(false, report);
+    }
+    const auto event = events_.extract(events_.begin());
+    now = event.key();
+    event.mapped()();
+  }
+}
+
+void World::run_to_end() {
+  run_until([this] { return ranks_over == std::ssize(nodes) && events_.empty(); });
+}
+
+}  // namespace towline::simulation

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "progress/engine.hpp"
+#include "progress/inbox.hpp"
+
+// Many real engines on one thread, with a virtual clock. All that happens follows from the seed.
+namespace towline::simulation {
+
+class Random {
+ public:
+  explicit Random(std::uint64_t seed) : state_(seed) {}
+
+  int below(std::size_t bound) { return static_cast<int>(mix(state_, ++draws_) % bound); }
+  bool percent(int chance) { return below(100) < chance; }
+  template <class T>
+  T among(std::initializer_list<T> choices) {
+    return choices.begin()[below(choices.size())];
+  }
+  /// Spread evenly over the orders of magnitude from a microsecond up to `longest`.
+  Time delay(Time longest) { return std::chrono::microseconds(1) + longest * below(1024) / 1024 / (1 << below(10)); }
+
+ private:
+  std::uint64_t state_;
+  std::uint64_t draws_ = 0;
+};
+
+class World;
+
+/// One rank: its engine, its end of the wire, and its GPU.
+class Node final : public Transport, public Device {
+ public:
+  Node(World& world, const Config& config, int rank, int size);
+
+  /// A device address for host memory. Touching it faults.
+  Memory on_device(std::byte* host);
+  /// A gate that runs `before` and then fires, or fails, after `delay`.
+  GatePtr gate(Time delay, std::function<void()> before, bool fails);
+  /// Has the engine take a turn soon.
+  void nudge(Time delay);
+  [[nodiscard]] bool over() const { return over_; }
+
+  void send_packet(int peer, std::span<std::byte> packet, Completion& completion) override;
+  void send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) override;
+  void receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) override;
+  bool poll(const Deliver& deliver) override;
+  [[noreturn]] void abort() override;
+
+  GatePtr copy(Memory to, Memory from, std::size_t bytes) override;
+  void make_current() override {}
+  [[nodiscard]] std::span<std::byte> pinned() const override { return {pinned_.get(), engine.config.pinned_bytes}; }
+
+  Log log;
+  Inbox inbox;
+  Engine engine;
+  std::size_t queued = 0;  ///< In the inbox.
+  Time frozen_until{};
+  int copies_before_fault = -1;
+  std::function<void()> after_turn = [] {};
+
+ private:
+  void turn();
+  void complete(Completion& completion, std::size_t bytes);
+
+  World& world_;
+  std::unique_ptr<std::byte[]> pinned_;
+  std::vector<std::pair<int, std::vector<std::byte>>> packets_;
+  std::vector<std::pair<Completion*, std::size_t>> completions_;
+  std::map<int, std::pair<std::span<std::byte>, Completion*>> posted_;
+  std::vector<Time> last_arrival_;  ///< Of a packet to each peer.
+  Time next_turn_ = never;
+  bool over_ = false;
+};
+
+class World {
+ public:
+  World(std::uint64_t seed, const Config& config, int size, Time latency);
+
+  void after(Time delay, std::function<void()> event) { events_.emplace(now + delay, std::move(event)); }
+  /// Runs events until `done` says so. Ten virtual minutes count as a hang.
+  void run_until(const std::function<bool()>& done);
+  /// Until every rank has shut down, and nothing is left on the wire.
+  void run_to_end();
+
+  Random random;
+  Time now{};
+  Time latency;  ///< The longest.
+  int ranks_over = 0;
+  std::deque<Node> nodes;
+
+ private:
+  std::multimap<Time, std::function<void()>> events_;
+};
+
+/// Aborts unless the condition holds: engines cannot be unwound in mid-flight.
+void insist(bool condition, std::string_view what);
+
+}  // namespace towline::simulation
