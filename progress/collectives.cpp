@@ -52,7 +52,7 @@ bool Collectives::advance(Request& request) {
   if (!run.planned) prepare(request);
   const std::span<const Step> steps = run.schedule.steps;
   while (request.open == 0 && !request.failing) {
-    if (run.next_step == steps.size()) return true;
+    if (run.next_step == steps.size()) return request.sequence == request.channel->ledger->succeeded;
     const auto rest = steps.subspan(run.next_step);
     const auto round = rest.first(std::ranges::find_if(rest, &Step::ends_round) - rest.begin() + 1);
     run.next_step += round.size();
@@ -138,6 +138,11 @@ void Collectives::retire(Request& request) {
   while (!run.early.empty()) engine_.arrivals.drop(*run.early.front().arrival);
   if (!run.scratch.empty()) engine_.recycler.deallocate(run.scratch.data(), run.scratch.size());
   runs_.erase({request.channel->id, request.sequence});
+
+  Ledger& ledger = *request.channel->ledger;
+  if (request.failing || ++ledger.succeeded == ledger.next_sequence) return;
+  Request* next = find(ledger.id, ledger.succeeded);
+  if (next != nullptr && !next->gated()) engine_.wake(*next);
 }
 
 Request* Collectives::find(std::uint64_t channel, std::uint64_t sequence) const {

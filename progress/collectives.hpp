@@ -27,12 +27,15 @@ struct Run {
 
 /// Runs every collective's schedule, and knows none of the algorithms. Any number run at once: a cap would deadlock
 /// ranks that fill it with different ones.
+///
+/// Those of one channel succeed in order. After a rank has skipped one, later look-alikes pair up wrongly, and none of
+/// them may give its result before the mismatch is found.
 class Collectives {
  public:
   explicit Collectives(Engine& engine);
 
   void admit(Request& request);
-  /// Starts rounds until one has to wait. Returns whether the schedule has ended.
+  /// Starts rounds until one has to wait. Returns whether the collective has succeeded.
   bool advance(Request& request);
   void retire(Request& request);
   /// Takes an eager or announced message.

@@ -153,6 +153,7 @@ void Engine::fail(Request& request, const Failure& failure) {
 
 void Engine::blame(Request& request, const Error& error) {
   const Failure failure{error.code(), failed_here(request, error.what())};
+  if (is_receive(request.kind())) point_to_point.leave_stand_in(request, failure);
   if (request.run == nullptr) return fail(request, failure);
   failures.raise(*request.channel->ledger, request.sequence, failure);
 }

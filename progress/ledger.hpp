@@ -40,6 +40,7 @@ struct Ledger {
   const Channel* channel = nullptr;  ///< Null until this rank submits on it.
   List<Request, &Request::live_hook> live;
   std::uint64_t next_sequence = 0;
+  std::uint64_t succeeded = 0;    ///< Collectives, which succeed in order.
   std::uint64_t heard_until = 0;  ///< No message has come for this collective or a later one.
 
   Bucket everything;          ///< For any source and any tag.

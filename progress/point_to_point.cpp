@@ -9,6 +9,8 @@ namespace towline {
 
 PointToPoint::PointToPoint(Engine& engine) : engine_(engine), matcher_(engine.recycler) {}
 
+PointToPoint::~PointToPoint() { stand_ins_.clear_and_dispose(std::default_delete<Request>()); }
+
 void PointToPoint::send(Request& request) {
   if (const auto& verdict = request.channel->ledger->verdict) return engine_.fail(request, *verdict);
   Transfer& transfer = request.transfer;
@@ -40,12 +42,17 @@ void PointToPoint::handle(int peer, const Envelope& envelope) {
   Ledger& ledger = engine_.ledger(envelope.header.channel);
   while (Request* request = matcher_.find_receive(ledger, envelope.header)) {
     request->wait_hook.unlink();
+    if (request->failing) {
+      const std::unique_ptr<Request> stand_in(request);
+      refuse(peer, envelope.header, {Errc::cuda, stand_in->text});
+      return engine_.arrivals.pass(peer, envelope);
+    }
     if (!request->claim()) continue;
     if (accept(*request, peer, envelope.header)) return engine_.receiver.start(request->transfer, peer, envelope);
     return engine_.arrivals.pass(peer, envelope);
   }
   if (!engine_.departure.leaving()) return matcher_.keep(ledger, engine_.arrivals.hold(peer, envelope));
-  refuse(peer, envelope.header);
+  refuse(peer, envelope.header, {Errc::peer_left, {}});
   engine_.arrivals.pass(peer, envelope);
 }
 
@@ -76,6 +83,7 @@ bool PointToPoint::accept(Request& request, int peer, const Header& header) {
     transfer.to = {request.message.data.data()};
   }
   engine_.open(transfer);
+  if (header.verb == Verb::announce) engine_.watchdog.watch_matched(request);
   return true;
 }
 
@@ -98,15 +106,24 @@ void PointToPoint::fail_hopeless_receives(Ledger& ledger) {
 void PointToPoint::refuse_unmatched(Ledger& ledger) {
   while (!ledger.everything.arrived.empty()) {
     Arrival& arrival = *ledger.everything.arrived.front().arrival;
-    refuse(arrival.peer, arrival.envelope.header);
+    refuse(arrival.peer, arrival.envelope.header, {Errc::peer_left, {}});
     engine_.arrivals.drop(arrival);
   }
 }
 
-void PointToPoint::refuse(int peer, const Header& header) {
-  if (header.verb != Verb::announce) return;
-  // The sender knows the operation, and writes the message.
-  engine_.outbox.post(peer, carrying({.verb = Verb::refuse, .id = header.id}, {Errc::peer_left, {}}));
+void PointToPoint::leave_stand_in(Request& receive, const Failure& failure) {
+  if (receive.failing || receive.open > 0 || !receive.claim()) return;
+  Request& stand_in = *new Request;
+  stand_in.failing = true;
+  stand_in.serial = receive.serial;
+  stand_in.text = failure.text;
+  stand_in.wait_hook.swap_nodes(receive.wait_hook);
+  stand_ins_.push_back(stand_in);
+}
+
+void PointToPoint::refuse(int peer, const Header& header, const Failure& failure) {
+  if (header.verb == Verb::announce)
+    engine_.outbox.post(peer, carrying({.verb = Verb::refuse, .id = header.id}, failure));
 }
 
 }  // namespace towline

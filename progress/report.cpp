@@ -4,6 +4,8 @@
 
 #include <spdlog/fmt/fmt.h>
 
+#include "progress/ledger.hpp"
+
 namespace towline {
 namespace {
 
@@ -81,6 +83,18 @@ Failure different_counts(const Transfer& transfer, const Envelope& other) {
                                   request.channel->rank));
 }
 
+std::string frozen_report(const Request& request, Time waited) {
+  const auto& verdict = request.channel->ledger->verdict;
+  std::string cause = verdict ? verdict->text : title(request) + " failed";
+  try {
+    if (request.error) std::rethrow_exception(request.error);
+  } catch (const std::exception& error) {
+    cause = error.what();
+  }
+  return fmt::format("{}\nIts buffers are still in use {} later: a peer, a link or a GPU froze in mid-transfer.", cause,
+                     seconds(waited));
+}
+
 std::string stall_report(const Request& request, Time waited, bool timed_out, std::span<const Answer> answers) {
   constexpr std::size_t most_lines = 12;
   const Channel& channel = *request.channel;
@@ -96,6 +110,9 @@ std::string stall_report(const Request& request, Time waited, bool timed_out, st
   }
   if (faults > most_lines) text += fmt::format("\n  and {} more ranks", faults - most_lines);
   if (faults > 0) return text;
+  if (const std::uint64_t succeeded = channel.ledger->succeeded; request.sequence > succeeded) {
+    return text + fmt::format("\n  it follows collective {}, which is still pending", succeeded + 1);
+  }
   if (request.kind() == Kind::mpi_call) {
     return text +
            (request.open > 0 ? "\n  MPI has not completed its request" : "\n  an earlier call waits for its GPU");

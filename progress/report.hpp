@@ -37,6 +37,8 @@ std::string failed_here(const Request& request, std::string_view cause);
 Failure needs_absent_rank(const Request& request, int rank);
 Failure different_calls(const Request& request, const Envelope& other);
 Failure different_counts(const Transfer& transfer, const Envelope& other);
+/// For a request that has failed, and still cannot have its buffers back.
+std::string frozen_report(const Request& request, Time waited);
 std::string stall_report(const Request& request, Time waited, bool timed_out, std::span<const Answer> answers);
 
 }  // namespace towline

@@ -18,9 +18,9 @@ constexpr int reports_per_burst = 10;
 
 Time deadline_of(const Request& request) { return later(request.start, request.timeout); }
 
-/// A receive with no timeout is a listener, which may stay quiet for hours.
+/// An unmatched receive with no timeout is a listener, which may stay quiet for hours.
 bool can_be_late(const Request& request) {
-  return !is_receive(request.kind()) || request.timeout != never || request.gated();
+  return !is_receive(request.kind()) || request.timeout != never || request.gated() || request.open > 0;
 }
 
 Standing standing_of(const Request& request) { return request.gated() ? Standing::gated : Standing::running; }
@@ -29,6 +29,11 @@ Standing standing_of(const Request& request) { return request.gated() ? Standing
 
 void Watchdog::watch(Request& request) {
   if (can_be_late(request)) set_next_alarm(request);
+}
+
+void Watchdog::watch_matched(Request& request) {
+  if (request.alarm_hook.is_linked() || request.reported) return;
+  set_alarm(request, later(engine_.now, engine_.config.report_after));
 }
 
 void Watchdog::watch_failing(Request& request) {
@@ -63,16 +68,12 @@ void Watchdog::poll() {
 
 void Watchdog::ring(Request& request) {
   const Time waited = engine_.now - request.start;
-  if (request.failing && request.open > 0) {
-    engine_.abort(title(request) + " has failed, but its buffers are still in use " +
-                  seconds(engine_.config.abort_after) + " later: a peer, a link or a GPU froze in mid-transfer.");
-  }
+  if (request.failing && request.open > 0) engine_.abort(frozen_report(request, engine_.config.abort_after));
   if (inquiries_.contains(request.serial)) return conclude(request);
   if (request.failing || !can_be_late(request)) return forget(request);
 
   // Only a channel's oldest collective speaks for it. The others look again, ever less often.
-  const bool behind =
-      request.run != nullptr && engine_.collectives.find(request.channel->id, request.sequence - 1) != nullptr;
+  const bool behind = request.run != nullptr && request.sequence > request.channel->ledger->succeeded;
   if (behind && engine_.now < deadline_of(request)) {
     return set_alarm(request, std::min(deadline_of(request), engine_.now + std::max(waited, first_question)));
   }

@@ -20,6 +20,8 @@ class Watchdog {
   explicit Watchdog(Engine& engine) : engine_(engine) {}
 
   void watch(Request& request);
+  /// A listener that has met a large message can be late from now on.
+  void watch_matched(Request& request);
   /// Aborts the job if the request's buffers are not let go in time.
   void watch_failing(Request& request);
   void forget(Request& request);

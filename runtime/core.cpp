@@ -4,6 +4,7 @@
 
 #include <spdlog/fmt/fmt.h>
 
+#include "progress/engine.hpp"
 #include "progress/hash.hpp"
 #include "progress/report.hpp"
 #include "progress/trace.hpp"
@@ -90,7 +91,7 @@ Reference Core::submit(Channel& channel, const Call& call, const Options& option
   request->inbox = &inbox_;
   request->call = function;
   take_arguments(call, options, config_, *request);
-  if (inbox_.pending() >= config_.max_pending) {
+  if (inbox_.pending() >= config_.max_pending && at_limit()) {
     throw Error(Errc::limit, fmt::format("{}: TOWLINE_MAX_PENDING is {}, and that many operations are pending",
                                          title(*request), config_.max_pending));
   }
@@ -112,6 +113,13 @@ Reference Core::submit(Channel& channel, const Call& call, const Options& option
   }
   if (kept) attach(future, [kept = std::move(kept)] {});
   return future;
+}
+
+/// The inbox's count lags behind the futures, so only the engine can say for sure.
+bool Core::at_limit() {
+  bool full = is_progress_thread();
+  if (!full) inspect([&](const Engine& engine) { full = engine.pending >= config_.max_pending; });
+  return full;
 }
 
 bool Core::inspect(const std::function<void(const Engine&)>& look) {

@@ -44,6 +44,7 @@ class Core {
 
  private:
   MPI_Comm agreed_communicator();
+  bool at_limit();
 
   const Config config_;
   const Log log_;

@@ -196,8 +196,8 @@ class Future {
     void operator()() noexcept {
       if (first()) detail::fulfil(promise, [this]() -> decltype(auto) { return std::invoke(function, input); });
     }
-    void refuse(std::exception_ptr error) noexcept {
-      if (first()) promise.fail(std::move(error));
+    void refuse(const std::exception_ptr& error) noexcept {
+      if (first()) promise.fail(error);
     }
     bool first() noexcept { return !std::atomic_ref(started).exchange(true); }
 

@@ -120,9 +120,9 @@ class Promise {
     finish();
   }
 
-  void fail(std::exception_ptr error) noexcept {
+  void fail(const std::exception_ptr& error) noexcept {
     if (holder_ == nullptr) return;
-    holder_->error = std::move(error);
+    holder_->error = error;
     finish();
   }
 
