@@ -1,0 +1,103 @@
+if(NOT towline_with_cuda)
+  return()
+endif()
+
+# The simulated driver lies in a folder of its own, so only a test that names that folder finds it.
+set(simulator_dir ${PROJECT_BINARY_DIR}/simulated-cuda)
+add_library(towline_simulated_cuda SHARED
+  simulator/capture.cpp simulator/contexts.cpp simulator/copies.cpp simulator/driver.cpp simulator/memory.cpp
+  simulator/pointers.cpp simulator/queues.cpp simulator/streams.cpp)
+target_include_directories(towline_simulated_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(towline_simulated_cuda PRIVATE Threads::Threads)
+target_link_options(towline_simulated_cuda PRIVATE -Wl,-z,nodelete)
+set_target_properties(towline_simulated_cuda PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${simulator_dir})
+
+add_executable(towline_test_cuda
+  gpu.cpp operations.cpp driver_test.cpp faults_test.cpp footprint_test.cpp gates_test.cpp operations_test.cpp)
+target_link_libraries(towline_test_cuda PRIVATE towline::towline towline_test_main)
+add_executable(towline_with_gpu with_gpu.cpp)
+foreach(target towline_test_cuda towline_with_gpu)
+  target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+endforeach()
+add_dependencies(towline_test_cuda towline_simulated_cuda towline_with_gpu)
+
+include(CheckCXXSourceCompiles)
+set(CMAKE_REQUIRED_LIBRARIES MPI::MPI_CXX)
+set(CMAKE_REQUIRED_QUIET ON)
+check_cxx_source_compiles("
+  #include <mpi.h>
+  #include <mpi-ext.h>
+  static_assert(MPIX_CUDA_AWARE_SUPPORT);
+  int main() {}" TOWLINE_MPI_IS_CUDA_AWARE)
+
+# Runs the cases with these Catch2 tags as cuda.<name> on the simulated driver, or with REAL as gpu.<name> on a real
+# one. Unless it is DIRECT, a CUDA-aware Open MPI has its support switched off: a device pointer would crash it.
+function(add_device_test name tags)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "REAL;DIRECT" "" "RANKS;ENVIRONMENT;LABELS;UNDER")
+  if(arg_DIRECT)
+    list(APPEND arg_ENVIRONMENT OMPI_MCA_opal_cuda_support=1 TOWLINE_CUDA_DIRECT=1)
+  else()
+    list(APPEND arg_ENVIRONMENT OMPI_MCA_accelerator=null)
+  endif()
+  if(arg_REAL)
+    set(name gpu.${name})
+    list(APPEND arg_LABELS gpu)
+    list(PREPEND towline_launch $<TARGET_FILE:towline_with_gpu>)
+  else()
+    set(name cuda.${name})
+  endif()
+  towline_add_test(${name} RANKS ${arg_RANKS} TIMEOUT 300 LABELS ${arg_LABELS} ENVIRONMENT ${arg_ENVIRONMENT}
+    COMMAND ${arg_UNDER} $<TARGET_FILE:towline_test_cuda> "${tags}")
+  foreach(ranks IN LISTS arg_RANKS)
+    if(arg_REAL)
+      set_tests_properties(${name}.np${ranks} PROPERTIES RESOURCE_LOCK gpu)
+    else()
+      set_tests_properties(${name}.np${ranks} PROPERTIES
+        ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${simulator_dir})
+    endif()
+  endforeach()
+endfunction()
+
+set(small_chunks TOWLINE_CHUNK_BYTES=16384)
+set(smallest_pools ${small_chunks} TOWLINE_PINNED_BYTES=49152)
+set(one_queue CUDA_DEVICE_MAX_CONNECTIONS=1)
+set(delays SIMULATED_CUDA_DELAY_US=300)
+
+add_device_test(driver [driver] RANKS 0)
+add_device_test(driver_one_queue [driver] RANKS 0 ENVIRONMENT ${one_queue})
+add_device_test(plain [device] RANKS 2)
+add_device_test(alone [device] RANKS 0 ENVIRONMENT ${small_chunks})
+add_device_test(delays [device] RANKS 3 ENVIRONMENT ${small_chunks} ${delays} SIMULATED_CUDA_SEED=1)
+add_device_test(one_queue [device] RANKS 2 ENVIRONMENT ${small_chunks} ${one_queue})
+add_device_test(smallest_pools [device] RANKS 2 3 ENVIRONMENT ${smallest_pools} ${delays} SIMULATED_CUDA_SEED=2)
+add_device_test(launch_blocking [gates] RANKS 2 ENVIRONMENT ${small_chunks} CUDA_LAUNCH_BLOCKING=1)
+add_device_test(faults [faults] RANKS 0 2 3 ENVIRONMENT ${smallest_pools} ${delays} SIMULATED_CUDA_SEED=3)
+add_device_test(fresh [fresh] RANKS 2)
+add_device_test(exit [exit] RANKS 2)
+add_device_test(large [large] RANKS 2 LABELS large)
+
+# Ranks take turns on a shared GPU, so these keep to two.
+set(portable [device]~[simulator])
+add_device_test(driver [driver] REAL RANKS 0)
+add_device_test(plain ${portable} REAL RANKS 2)
+add_device_test(smallest_pools ${portable} REAL RANKS 2 ENVIRONMENT ${smallest_pools})
+add_device_test(one_queue ${portable} REAL RANKS 2 ENVIRONMENT ${one_queue})
+add_device_test(launch_blocking ${portable}~[long-hold] REAL RANKS 2 ENVIRONMENT CUDA_LAUNCH_BLOCKING=1)
+add_device_test(fresh [fresh] REAL RANKS 2)
+add_device_test(exit [exit] REAL RANKS 2)
+add_device_test(large [large] REAL RANKS 2 LABELS large)
+find_program(TOWLINE_COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
+if(TOWLINE_COMPUTE_SANITIZER)
+  # Some calls fail by design, such as a pointer query before cuInit, so only memory errors count.
+  add_device_test(compute_sanitizer ${portable}~[long-hold] REAL RANKS 2 ENVIRONMENT ${small_chunks}
+    UNDER ${TOWLINE_COMPUTE_SANITIZER} --error-exitcode 1 --report-api-errors no)
+endif()
+
+if(TOWLINE_MPI_IS_CUDA_AWARE)
+  add_device_test(direct [direct] DIRECT RANKS 2 3 ENVIRONMENT ${small_chunks} ${delays})
+  add_device_test(direct [direct] DIRECT REAL RANKS 2)
+else()
+  add_device_test(direct_refused [direct-refused] RANKS 2)
+endif()

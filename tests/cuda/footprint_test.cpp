@@ -1,0 +1,260 @@
+// What Towline takes from the GPU and from the program: contexts, pinned memory, synchronisation and captures.
+
+#include <future>
+
+#include "job.hpp"
+#include "operations.hpp"
+
+namespace {
+
+using gpu::Array;
+using gpu::pattern;
+using gpu::Values;
+using towline::Errc;
+using towline::Future;
+using towline::Op;
+
+void reduce_on_host(const Job& job) {
+  Values values = pattern(job.rank, job.chunks(2));
+  job.world.all_reduce(values, Op::sum).get();
+  REQUIRE(gpu::difference(values, job.sum_of_patterns(values.size())) == std::string());
+}
+
+/// Sends `bytes` of device memory from rank 0 to the last rank beside a kernel, and with `both_ways` back as well.
+void send_beside_a_kernel(std::size_t bytes, bool both_ways) {
+  const gpu::Use use;
+  const Job job;
+  const int last = job.size - 1;
+  const bool sends = job.rank == 0 || (both_ways && job.rank == last);
+  const bool receives = job.rank == last || (both_ways && job.rank == 0);
+  const std::size_t count = bytes / sizeof(std::int32_t);
+  const gpu::Stream stream;
+  Array out(Memory::device, sends ? count : 0);
+  const Array in(Memory::device, receives ? count : 0);
+
+  // Filled on the GPU, with marks at the start, the middle and the end.
+  const Values mark = pattern(1, 1000);
+  const std::array places{std::size_t{0}, count / 2 - 500, count - mark.size()};
+  if (sends) {
+    CU(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(out.all().data()), 7, count, stream.get());
+    CU(cuStreamSynchronize, stream.get());
+    for (const std::size_t place : places) out.write(mark, place);
+  }
+
+  const simulator::Counts before = gpu::simulated() ? gpu::counts() : simulator::Counts{};
+  job.warm_up();
+  std::vector<Future<void>> done;
+  if (sends) done.push_back(job.world.send(out.all(), last - job.rank, {.after = stream.get()}));
+  job.world.barrier().get();  // So the sends have returned before any receive exists.
+  if (receives) done.emplace_back(job.world.recv(in.all(), last - job.rank, {.after = stream.get()}));
+  {
+    const gpu::Hold kernel(stream.get(), gpu::streams_are_independent() ? 10min : 100ms);
+    const Future<void> all = when_all(done);
+    do {
+      if (gpu::simulated()) {
+        const auto pinned = static_cast<std::size_t>(gpu::counts().pinned_bytes - before.pinned_bytes);
+        REQUIRE(pinned <= job.runtime.config().pinned_bytes);
+      }
+    } while (!all.wait_for(2ms));
+    all.get();
+    if (gpu::streams_are_independent()) REQUIRE_FALSE(kernel.over());
+  }
+
+  if (gpu::simulated()) REQUIRE(gpu::counts().kernel_launches == 0);
+  REQUIRE(job.runtime.counters().failed == 0);
+  if (!receives) return;
+  for (const std::size_t place : places) REQUIRE(in.read(place, mark.size()) == mark);
+  for (const std::size_t place : {count / 4, count / 4 * 3}) REQUIRE(in.read(place, 100) == Values(100, 7));
+}
+
+}  // namespace
+
+// The cases tagged [fresh] run in this order in a process of their own, since nothing undoes cuInit.
+
+TEST_CASE("a program that uses only host memory gets no context", "[.][fresh]") {
+  const Job job;
+  reduce_on_host(job);
+  int devices = 0;
+  REQUIRE(DRIVER(cuDeviceGetCount)(&devices) == CUDA_ERROR_NOT_INITIALIZED);
+
+  CU(cuInit, 0);
+  reduce_on_host(job);
+  CU(cuDeviceGetCount, &devices);
+  for (int device = 0; device < devices; ++device) REQUIRE_FALSE(gpu::has_primary_context(device));
+  if (gpu::simulated()) {
+    REQUIRE(gpu::counts().contexts_made == std::array<std::int64_t, 2>{0, 0});
+    REQUIRE(gpu::counts().allocations == 0);
+  }
+}
+
+TEST_CASE("using the second GPU from new threads makes no context on the first", "[.][fresh]") {
+  const Job job;
+  const int device = gpu::second_device();
+  const gpu::Use use(device);
+  const gpu::Stream stream;
+  const gpu::Event event(stream.get());
+  const std::size_t count = job.chunks(2);
+
+  for (const Memory memory : gpu::every_memory) {
+    for (const towline::After after : {towline::After(), towline::After(stream.get()), towline::After(event.get())}) {
+      INFO(name_of(memory) << " memory, gate " << static_cast<int>(after.kind()));
+      const Array data(memory, pattern(job.rank, count));
+      const auto on_new_thread = [&] {
+        job.world.all_reduce(data.all(), Op::sum, {.after = after}).get();
+        return gpu::current_context();
+      };
+      REQUIRE(std::async(std::launch::async, on_new_thread).get() == nullptr);
+      REQUIRE_VALUES(data, job.sum_of_patterns(count));
+    }
+  }
+  if (device != 0) REQUIRE_FALSE(gpu::has_primary_context(0));
+  if (gpu::simulated()) REQUIRE(gpu::counts().contexts_made == std::array<std::int64_t, 2>{0, 1});
+}
+
+TEST_CASE("a runtime that is still alive at exit ends cleanly after the driver has gone", "[.][exit]") {
+  // Made before cuInit, so its exit handler runs after the driver's.
+  static const Job job;
+  const gpu::Use use;
+  const Array data(Memory::device, pattern(job.rank, job.chunks(1)));
+  job.world.all_reduce(data.all(), Op::sum).get();
+  REQUIRE_VALUES(data, job.sum_of_patterns(job.chunks(1)));
+}
+
+TEST_CASE("a call leaves the caller's context and capture mode as they were", "[device]") {
+  const Job job;
+  const gpu::Use first;
+  const Array data(Memory::device, pattern(job.rank, 10));
+  const gpu::Use second(gpu::second_device());
+  CUcontext before = gpu::current_context();
+  job.world.all_reduce(data.all(), Op::sum).get();
+  REQUIRE(gpu::current_context() == before);
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  CU(cuThreadExchangeStreamCaptureMode, &mode);
+  REQUIRE(mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
+
+TEST_CASE("a large exchange in both directions runs beside a kernel, in bounded pinned memory", "[device]") {
+  send_beside_a_kernel(40 * Job().runtime.config().chunk_bytes + 12, true);
+}
+
+TEST_CASE("4 GiB move beside a kernel, in bounded pinned memory", "[.][large]") {
+  send_beside_a_kernel((std::size_t{4} << 30) + 12, false);
+}
+
+TEST_CASE("less pinned memory than three chunks is refused", "[.][fresh]") {
+  const auto start = [] { const Job job({.chunk_bytes = 64 << 10, .pinned_bytes = 128 << 10}); };
+  expect_error(Errc::invalid_argument, start, {"pinned_bytes"});
+}
+
+TEST_CASE("operations allocate nothing and never block in the driver", "[device][simulator]") {
+  const gpu::Use use;
+  const Job job;
+  job.warm_up();
+  const gpu::Stream stream;
+  const gpu::Event event;
+  const simulator::Counts start = gpu::counts();
+  std::int64_t streams_made = 0;
+  std::int64_t submitted = 0;
+
+  for (const std::size_t count : {std::size_t{5}, job.chunks(2)}) {
+    for (const Operation& operation : every_operation(job.world, count)) {
+      for (const auto& [from, to] : {std::pair(Memory::device, Memory::device),
+                                     {Memory::pageable, Memory::device},
+                                     {Memory::device, Memory::pageable}}) {
+        INFO(operation.name << " of " << count << " from " << name_of(from) << " to " << name_of(to) << " memory");
+        const Array in(from, operation.in);
+        const Array out(to, operation.out_before);
+        CU(cuEventRecord, event.get(), stream.get());
+        const std::array<towline::After, 4> gates{{{}, stream.get(), event.get(), towline::immediately}};
+
+        const simulator::Counts before = gpu::counts();
+        operation.submit(in.all(), out.all(), {.after = gates[submitted++ % gates.size()]}).get();
+        const simulator::Counts after = gpu::counts();
+        REQUIRE(after.allocations == before.allocations);
+        REQUIRE(after.device_syncs == before.device_syncs);
+        REQUIRE(after.stream_syncs == before.stream_syncs);
+        REQUIRE(after.pageable_copies == before.pageable_copies);
+        streams_made += after.streams_made - before.streams_made;
+      }
+    }
+  }
+  // Pools of events and streams may grow to what is in use at once, but not with the number of operations.
+  REQUIRE(streams_made <= 4);
+  REQUIRE(gpu::counts().events_made - start.events_made < submitted / 3);
+}
+
+TEST_CASE("shutdown gives back all that the runtime took from the driver", "[device][simulator]") {
+  const gpu::Use first;
+  const gpu::Use second(1);
+  const gpu::Stream stream;
+  const gpu::Event event;
+  const Array data(Memory::pool, pattern(0, 1000));
+  const simulator::Counts before = gpu::counts();
+
+  Job job;
+  for (const int device : {0, 1}) {
+    const gpu::Use use(device);
+    job.warm_up();
+  }
+  REQUIRE(gpu::counts().pinned_bytes - before.pinned_bytes <=
+          static_cast<std::int64_t>(job.runtime.config().pinned_bytes));
+  {
+    gpu::Hold hold(stream.get());
+    CU(cuEventRecord, event.get(), stream.get());
+    const Future<void> done = job.world.all_reduce(data.all(), Op::max, {.after = event.get()});
+    hold.release();
+    done.get();
+  }
+  job.runtime.shutdown();
+
+  const simulator::Counts after = gpu::counts();
+  REQUIRE(after.pinned_bytes == before.pinned_bytes);
+  REQUIRE(after.streams == before.streams);
+  REQUIRE(after.events == before.events);
+  REQUIRE(after.context_references == before.context_references);
+}
+
+TEST_CASE("another thread's graph capture is undisturbed, from set-up to transfers", "[device]") {
+  const gpu::Use use;
+  const Job job;
+  const std::size_t count = job.chunks(2);
+  const gpu::Stream captured;
+  const gpu::Stream stream;
+  const gpu::Event event;
+  const Array source(Memory::pinned, pattern(job.rank, count));
+  Array scratch(Memory::device, count);
+  Array data(Memory::device, count);
+
+  gpu::Capture capture(captured.get());
+  scratch.assign_on(captured.get(), source);
+  std::async(std::launch::async, [&] {
+    const gpu::Use selected;
+    data.assign_on(stream.get(), source);
+    job.world.all_reduce(data.all(), Op::sum, {.after = stream.get()}).get();
+    job.world.all_reduce(data.all(), Op::max).get();
+    data.assign_on(stream.get(), source);
+    CU(cuEventRecord, event.get(), stream.get());
+    job.world.all_reduce(data.all(), Op::sum, {.after = event.get()}).get();
+  }).get();
+  REQUIRE(capture.end() == 1);
+  REQUIRE_VALUES(data, job.sum_of_patterns(count));
+}
+
+TEST_CASE("a stream that is being captured is refused, and its capture survives", "[device]") {
+  const gpu::Use use;
+  const Job job;
+  const Array source(Memory::pinned, pattern(0, 10));
+  Array data(Memory::device, pattern(job.rank, 10));
+  for (const unsigned flags : {CU_STREAM_NON_BLOCKING, CU_STREAM_DEFAULT}) {
+    const gpu::Stream stream(flags);
+    gpu::Capture capture(stream.get());
+    data.assign_on(stream.get(), source);
+    const auto reduce = [&](towline::After after) { job.world.all_reduce(data.all(), Op::sum, {.after = after}); };
+    expect_error(Errc::invalid_argument, [&] { reduce(stream.get()); }, {"captur"});
+    // The legacy stream would wait for the blocking one, which breaks the capture.
+    if (flags == CU_STREAM_DEFAULT) expect_error(Errc::invalid_argument, [&] { reduce({}); }, {"captur"});
+    REQUIRE(capture.end() == 1);
+  }
+  job.world.all_reduce(data.all(), Op::sum).get();
+  REQUIRE_VALUES(data, job.sum_of_patterns(10));
+}

@@ -1,0 +1,56 @@
+#pragma once
+
+// What the simulated driver offers tests beyond CUDA's own API. It also reads these when it is initialised:
+//
+//   CUDA_DEVICE_MAX_CONNECTIONS  in-order hardware queues per GPU, which streams share; by default one per stream
+//   CUDA_LAUNCH_BLOCKING         with 1, a copy, a fill or a host function returns only once it has run
+//   SIMULATED_CUDA_DELAY_US      queued work first waits for a random time, up to this long
+//   SIMULATED_CUDA_SEED          seeds those delays
+
+#include <cuda.h>
+
+#include <array>
+#include <cstdint>
+
+namespace simulator {
+
+inline constexpr int device_count = 2;
+
+struct Counts {
+  // Totals since the process started.
+  std::array<std::int64_t, device_count> contexts_made{};
+  std::int64_t allocations = 0;  ///< Of any kind of memory.
+  std::int64_t streams_made = 0;
+  std::int64_t events_made = 0;
+  std::int64_t device_syncs = 0;     ///< Calls that wait for a whole GPU, such as those that free or pin memory.
+  std::int64_t stream_syncs = 0;     ///< Calls that wait for one stream or event.
+  std::int64_t pageable_copies = 0;  ///< These block too.
+  std::int64_t kernel_launches = 0;
+  std::int64_t broken_captures = 0;
+  std::int64_t injected_faults = 0;
+
+  // What exists now.
+  std::int64_t pinned_bytes = 0;
+  std::int64_t streams = 0;
+  std::int64_t events = 0;
+  std::int64_t context_references = 0;
+};
+
+}  // namespace simulator
+
+extern "C" {
+
+void simulator_counts(simulator::Counts* counts);
+
+/// The copies and fills that will still touch the allocation around `pointer`.
+int simulator_work_queued_on(const void* pointer);
+
+/// Makes the nth call from now of the function with this symbol name return `error` and do nothing.
+void simulator_fail_call(const char* symbol, int nth, CUresult error);
+
+/// Makes the nth copy to run from now hit an illegal address, which poisons its context and drops its queued work.
+void simulator_fault_copy(int nth);
+
+/// Withdraws the faults that are still to come, and does what no real driver can: cures poisoned contexts.
+void simulator_heal();
+}

@@ -1,0 +1,56 @@
+// Copies and fills. They read and write when they run, not when they are queued.
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "driver.hpp"
+
+namespace simulator {
+namespace {
+
+/// Where the bytes at `pointer` really are. `work` then keeps their allocation alive; pageable memory has none.
+std::byte* resolve(CUdeviceptr pointer, std::size_t bytes, Work& work) {
+  require(pointer != 0, CUDA_ERROR_INVALID_VALUE);
+  const auto allocation = allocation_at(pointer);
+  if (!allocation) return reinterpret_cast<std::byte*>(pointer);
+  const std::size_t offset = pointer - reinterpret_cast<CUdeviceptr>(allocation->address);
+  require(allocation->device >= 0 && bytes <= allocation->bytes - offset, CUDA_ERROR_INVALID_VALUE);
+  work.touches.push_back(allocation);
+  return allocation->shadow + offset;
+}
+
+}  // namespace
+}  // namespace simulator
+
+using namespace simulator;
+
+CUresult cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, std::size_t bytes, CUstream handle) {
+  return call(__func__, [&] {
+    current_context();
+    Stream& stream = stream_at(handle);
+    if (bytes == 0) return;
+    Work work{.is_copy = true};
+    std::byte* to = resolve(destination, bytes, work);
+    const std::byte* from = resolve(source, bytes, work);
+    if (destination < source + bytes && source < destination + bytes) undefined_behaviour("a copy overlaps itself");
+    work.run = [=] { std::memcpy(to, from, bytes); };
+    const bool pageable = work.touches.size() < 2;
+    launch(stream, std::move(work));
+    if (pageable) {
+      ++driver().counts.pageable_copies;
+      wait_for(stream_at(handle).last);
+    }
+  });
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr destination, unsigned value, std::size_t count, CUstream handle) {
+  return call(__func__, [&] {
+    current_context();
+    Work work;
+    auto* to = reinterpret_cast<unsigned*>(resolve(destination, count * sizeof value, work));
+    require(!work.touches.empty() && destination % sizeof value == 0, CUDA_ERROR_INVALID_VALUE);
+    work.run = [=] { std::fill_n(to, count, value); };
+    launch(stream_at(handle), std::move(work));
+  });
+}
