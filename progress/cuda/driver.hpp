@@ -11,7 +11,7 @@ namespace towline::cuda {
   X(cuDevicePrimaryCtxRelease) X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
   X(cuCtxGetDevice) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamIsCapturing) \
   X(cuStreamWaitEvent) X(cuStreamQuery) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) \
-  X(cuEventQuery) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemcpyAsync)
+  X(cuEventQuery) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemcpyPeerAsync)
 // clang-format on
 
 /// The driver's functions, found at run time so that one binary runs with or without a GPU. Each has the name and the

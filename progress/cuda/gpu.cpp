@@ -7,9 +7,13 @@
 namespace towline::cuda {
 namespace {
 
-constexpr int relays_made_ahead = 8;
+/// With the two copy streams, no more than a context's eight hardware queues: a relay that shared one with them would
+/// hold up every copy while it waits.
+constexpr int relays_made_ahead = 6;
 
 CUdeviceptr address(Memory memory) { return reinterpret_cast<CUdeviceptr>(memory.pointer); }
+
+CUcontext context_of(Memory memory) { return static_cast<const Gpu*>(memory.device)->context(); }
 
 }  // namespace
 
@@ -102,9 +106,10 @@ void Gpu::make_current() {
     TOWLINE_CUDA(cuThreadExchangeStreamCaptureMode, &mode);
     ignoring_captures = true;
   }
-  thread_local CUcontext current = nullptr;
+  // Asked each time, since a CUDA-aware MPI and the calls of mpi::submit may switch this thread's context too.
+  CUcontext current = nullptr;
+  TOWLINE_CUDA(cuCtxGetCurrent, &current);
   if (current != context_) TOWLINE_CUDA(cuCtxSetCurrent, context_);
-  current = context_;
 }
 
 GatePtr Gpu::copy(Memory to, Memory from, std::size_t bytes) {
@@ -112,7 +117,12 @@ GatePtr Gpu::copy(Memory to, Memory from, std::size_t bytes) {
   GatePtr gate = take_event();
   auto& event = static_cast<Event&>(*gate);
   event.copier = to.device != nullptr ? to_device_ : to_host_;
-  TOWLINE_CUDA(cuMemcpyAsync, address(to), address(from), bytes, event.copier);
+  if (to.device != nullptr && from.device != nullptr && to.device != from.device) {
+    // Without peer access, only this call copies pool and virtual-memory allocations between GPUs.
+    TOWLINE_CUDA(cuMemcpyPeerAsync, address(to), context_of(to), address(from), context_of(from), bytes, event.copier);
+  } else {
+    TOWLINE_CUDA(cuMemcpyAsync, address(to), address(from), bytes, event.copier);
+  }
   const CUresult result = driver()->cuEventRecord(event.handle, event.copier);
   if (result != CUDA_SUCCESS) drain(event.copier);
   check(result, "cuEventRecord");

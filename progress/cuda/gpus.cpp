@@ -7,11 +7,13 @@
 
 #include <towline/error.hpp>
 
+#include "progress/cuda/broken.hpp"
 #include "progress/cuda/gpu.hpp"
 
 namespace towline {
 namespace {
 
+using cuda::Broken;
 using cuda::driver;
 using cuda::Gpu;
 
@@ -48,19 +50,35 @@ class Gpus::Loaded {
     for (const auto& [device, context] : primaries_) TOWLINE_CUDA_RELEASE(cuDevicePrimaryCtxRelease, device);
   }
 
-  Device* locate(const void* pointer) {
+  /// What stands for a driver's error. Other errors are the caller's own, and are thrown again.
+  Broken& broken_by(const Error& error) {
+    if (error.code() != Errc::cuda) throw error;
+    const std::lock_guard lock(tables_);
+    return broken_.try_emplace(error.what(), error.what()).first->second;
+  }
+
+  Device* locate(const void* pointer, std::size_t bytes) {
     unsigned type = 0;
     unsigned managed = 0;
     CUcontext context = nullptr;
     int ordinal = 0;
-    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_CONTEXT,
-                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-    std::array<void*, 4> values{&type, &managed, &context, &ordinal};
-    const CUresult result = driver()->cuPointerGetAttributes(names.size(), names.data(), values.data(),
-                                                             reinterpret_cast<CUdeviceptr>(pointer));
+    CUdeviceptr start = 0;
+    std::size_t allocated = 0;
+    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                     CU_POINTER_ATTRIBUTE_CONTEXT,          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                     CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    std::array<void*, 6> values{&type, &managed, &context, &ordinal, &start, &allocated};
+    const auto address = reinterpret_cast<CUdeviceptr>(pointer);
+    const CUresult result = driver()->cuPointerGetAttributes(names.size(), names.data(), values.data(), address);
     if (cuda_unused(result)) return nullptr;
     cuda::check(result, "cuPointerGetAttributes");
     if (type != CU_MEMORYTYPE_DEVICE && managed == 0) return nullptr;
+
+    // Memory with no context may be mapped across several ranges, so its end is not known.
+    if (const std::size_t room = start + allocated - address; context != nullptr && allocated > 0 && bytes > room) {
+      throw Error(Errc::invalid_argument, "a device buffer has " + std::to_string(bytes) +
+                                              " bytes, but its allocation ends after " + std::to_string(room));
+    }
 
     // Pool and virtual-memory allocations belong to a device, but to no context.
     Gpu& gpu = gpu_of(context != nullptr ? context : primary_of(std::max(ordinal, 0)));
@@ -186,6 +204,7 @@ class Gpus::Loaded {
   std::shared_mutex tables_;  ///< Held only to read or insert, so that one GPU's set-up does not hold up another's use.
   std::map<CUcontext, std::unique_ptr<Gpu>> gpus_;
   std::map<CUdevice, CUcontext> primaries_;
+  std::map<std::string, Broken> broken_;  ///< By message, of which the driver has few.
 };
 
 Gpus::Gpus(const Config& config, const Log& log) {
@@ -194,14 +213,26 @@ Gpus::Gpus(const Config& config, const Log& log) {
 
 Gpus::~Gpus() = default;
 
-Memory Gpus::locate(const void* pointer) {
-  return {static_cast<std::byte*>(const_cast<void*>(pointer)), loaded_ ? loaded_->locate(pointer) : nullptr};
+Memory Gpus::locate(const void* pointer, std::size_t bytes) {
+  auto* const address = static_cast<std::byte*>(const_cast<void*>(pointer));
+  try {
+    return {address, loaded_ ? loaded_->locate(pointer, bytes) : nullptr};
+  } catch (const Error& error) {
+    return {address, &loaded_->broken_by(error)};
+  }
 }
 
 std::array<GatePtr, 3> Gpus::capture(After after, Memory in, Memory out) {
+  for (Device* device : {in.device, out.device}) {
+    if (auto* broken = dynamic_cast<Broken*>(device)) return {GatePtr(broken)};
+  }
   const bool on_host = in.device == nullptr && out.device == nullptr;
   if (after.kind() == After::Kind::nothing || (after.kind() == After::Kind::automatic && on_host)) return {};
-  if (loaded_) return loaded_->capture(after, in.device, out.device);
+  try {
+    if (loaded_) return loaded_->capture(after, in.device, out.device);
+  } catch (const Error& error) {
+    return {GatePtr(&loaded_->broken_by(error))};
+  }
   if (after.kind() == After::Kind::stream && is_default(static_cast<CUstream>(after.handle()))) return {};
   throw Error(Errc::cuda, "`after` names a stream or an event, but there is no CUDA driver, or TOWLINE_CUDA is false");
 }

@@ -14,7 +14,9 @@ Gpus::Gpus(const Config& /*config*/, const Log& log) {
 
 Gpus::~Gpus() = default;
 
-Memory Gpus::locate(const void* pointer) { return {static_cast<std::byte*>(const_cast<void*>(pointer))}; }
+Memory Gpus::locate(const void* pointer, std::size_t /*bytes*/) {
+  return {static_cast<std::byte*>(const_cast<void*>(pointer))};
+}
 
 std::array<GatePtr, 3> Gpus::capture(After after, Memory /*in*/, Memory /*out*/) {
   if (after.handle() == nullptr) return {};
