@@ -1,6 +1,7 @@
 // What Towline takes from the GPU and from the program: contexts, pinned memory, synchronisation and captures.
 
 #include <future>
+#include <optional>
 
 #include "job.hpp"
 #include "operations.hpp"
@@ -143,7 +144,7 @@ TEST_CASE("4 GiB move beside a kernel, in bounded pinned memory", "[.][large]") 
 
 TEST_CASE("less pinned memory than three chunks is refused", "[.][fresh]") {
   const auto start = [] { const Job job({.chunk_bytes = 64 << 10, .pinned_bytes = 128 << 10}); };
-  expect_error(Errc::invalid_argument, start, {"pinned_bytes"});
+  expect_error(Errc::invalid_argument, start, {"PINNED_BYTES", "three chunks"});
 }
 
 TEST_CASE("operations allocate nothing and never block in the driver", "[device][simulator]") {
@@ -183,7 +184,7 @@ TEST_CASE("operations allocate nothing and never block in the driver", "[device]
   REQUIRE(gpu::counts().events_made - start.events_made < submitted / 3);
 }
 
-TEST_CASE("shutdown gives back all that the runtime took from the driver", "[device][simulator]") {
+TEST_CASE("a runtime gives back all that it took from the driver", "[device][simulator]") {
   const gpu::Use first;
   const gpu::Use second(1);
   const gpu::Stream stream;
@@ -191,21 +192,21 @@ TEST_CASE("shutdown gives back all that the runtime took from the driver", "[dev
   const Array data(Memory::pool, pattern(0, 1000));
   const simulator::Counts before = gpu::counts();
 
-  Job job;
+  std::optional<Job> job(std::in_place);
   for (const int device : {0, 1}) {
     const gpu::Use use(device);
-    job.warm_up();
+    job->warm_up();
   }
   REQUIRE(gpu::counts().pinned_bytes - before.pinned_bytes <=
-          static_cast<std::int64_t>(job.runtime.config().pinned_bytes));
+          static_cast<std::int64_t>(job->runtime.config().pinned_bytes));
   {
     gpu::Hold hold(stream.get());
     CU(cuEventRecord, event.get(), stream.get());
-    const Future<void> done = job.world.all_reduce(data.all(), Op::max, {.after = event.get()});
+    const Future<void> done = job->world.all_reduce(data.all(), Op::max, {.after = event.get()});
     hold.release();
     done.get();
   }
-  job.runtime.shutdown();
+  job.reset();
 
   const simulator::Counts after = gpu::counts();
   REQUIRE(after.pinned_bytes == before.pinned_bytes);

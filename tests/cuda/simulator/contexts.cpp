@@ -23,13 +23,6 @@ thread_local ContextStack stack;
 
 CUcontext handle_of(Context* context) { return reinterpret_cast<CUcontext>(context); }
 
-Context& context_at(CUcontext handle) {
-  require(handle != nullptr, CUDA_ERROR_INVALID_CONTEXT);
-  auto& context = *reinterpret_cast<Context*>(handle);
-  require(context.references > 0, CUDA_ERROR_CONTEXT_IS_DESTROYED);
-  return context;
-}
-
 void retain(Context& context) {
   if (context.references++ == 0) ++driver().counts.contexts_made[context.device];
 }
@@ -62,6 +55,13 @@ void create(CUcontext* handle, CUdevice device) {
 Device& device_at(int ordinal) {
   require(ordinal >= 0 && ordinal < device_count, CUDA_ERROR_INVALID_DEVICE);
   return driver().devices[ordinal];
+}
+
+Context& context_at(CUcontext handle) {
+  require(handle != nullptr, CUDA_ERROR_INVALID_CONTEXT);
+  auto& context = *reinterpret_cast<Context*>(handle);
+  require(context.references > 0, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  return context;
 }
 
 void require_healthy(const Context& context) { require(context.fault == CUDA_SUCCESS, context.fault); }

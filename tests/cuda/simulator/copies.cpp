@@ -20,6 +20,27 @@ std::byte* resolve(CUdeviceptr pointer, std::size_t bytes, Work& work) {
   return allocation->shadow + offset;
 }
 
+bool on_gpu(const std::shared_ptr<Allocation>& allocation) {
+  return allocation && allocation->kind != Allocation::Kind::pinned && allocation->kind != Allocation::Kind::registered;
+}
+
+void copy(CUdeviceptr destination, CUdeviceptr source, std::size_t bytes, CUstream handle) {
+  current_context();
+  Stream& stream = stream_at(handle);
+  if (bytes == 0) return;
+  Work work{.is_copy = true};
+  std::byte* to = resolve(destination, bytes, work);
+  const std::byte* from = resolve(source, bytes, work);
+  if (destination < source + bytes && source < destination + bytes) undefined_behaviour("a copy overlaps itself");
+  work.run = [=] { std::memcpy(to, from, bytes); };
+  const bool pageable = work.touches.size() < 2;
+  launch(stream, std::move(work));
+  if (pageable) {
+    ++driver().counts.pageable_copies;
+    wait_for(stream.last);
+  }
+}
+
 }  // namespace
 }  // namespace simulator
 
@@ -27,20 +48,23 @@ using namespace simulator;
 
 CUresult cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, std::size_t bytes, CUstream handle) {
   return call(__func__, [&] {
-    current_context();
-    Stream& stream = stream_at(handle);
-    if (bytes == 0) return;
-    Work work{.is_copy = true};
-    std::byte* to = resolve(destination, bytes, work);
-    const std::byte* from = resolve(source, bytes, work);
-    if (destination < source + bytes && source < destination + bytes) undefined_behaviour("a copy overlaps itself");
-    work.run = [=] { std::memcpy(to, from, bytes); };
-    const bool pageable = work.touches.size() < 2;
-    launch(stream, std::move(work));
-    if (pageable) {
-      ++driver().counts.pageable_copies;
-      wait_for(stream_at(handle).last);
+    // The GPUs have no peer access. Between them, this call then handles only memory that has a context.
+    const auto to = allocation_at(destination);
+    const auto from = allocation_at(source);
+    const bool between_gpus = on_gpu(to) && on_gpu(from) && to->device != from->device;
+    require(!between_gpus || (to->context != nullptr && from->context != nullptr), CUDA_ERROR_INVALID_VALUE);
+    copy(destination, source, bytes, handle);
+  });
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr destination, CUcontext destination_context, CUdeviceptr source,
+                           CUcontext source_context, std::size_t bytes, CUstream handle) {
+  return call(__func__, [&] {
+    for (const auto& [pointer, context] : {std::pair(destination, destination_context), {source, source_context}}) {
+      const auto allocation = allocation_at(pointer);
+      require(on_gpu(allocation) && allocation->device == context_at(context).device, CUDA_ERROR_INVALID_VALUE);
     }
+    copy(destination, source, bytes, handle);
   });
 }
 

@@ -138,7 +138,7 @@ void simulator_counts(Counts* counts) {
 int simulator_work_queued_on(const void* pointer) {
   const std::lock_guard lock(driver().mutex);
   const auto allocation = allocation_at(reinterpret_cast<CUdeviceptr>(pointer));
-  return allocation ? allocation->queued : 0;
+  return allocation ? work_queued_on(*allocation) : 0;
 }
 
 void simulator_fail_call(const char* symbol, int nth, CUresult error) {

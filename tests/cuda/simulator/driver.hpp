@@ -33,6 +33,7 @@ struct Context {
   int device = 0;
   int references = 0;             ///< At 0 it is destroyed, or for a primary context not yet made.
   CUresult fault = CUDA_SUCCESS;  ///< Sticky: every later call in the context returns it.
+  int running_copies = 0;
   Stream* legacy = nullptr;
   std::map<std::thread::id, Stream*> per_thread;
 };
@@ -50,7 +51,6 @@ struct Allocation {
   int device = -1;     ///< -1 while an address range has nothing mapped.
   std::byte* address;  ///< What the program sees. The host faults on it, if it is device memory.
   std::byte* shadow;   ///< Where the bytes are.
-  int queued = 0;      ///< Pieces of work that will touch it.
 };
 
 struct Work {
@@ -158,6 +158,8 @@ Handle new_handle() {
 // contexts.cpp
 
 Device& device_at(int ordinal);
+/// It must be alive.
+Context& context_at(CUcontext handle);
 /// The calling thread's context, which must be alive and healthy.
 Context& current_context();
 void require_healthy(const Context& context);
@@ -173,6 +175,8 @@ void launch(Stream& stream, Work work);
 /// Lets go of the lock while it waits.
 void wait_for(const Mark& mark);
 void synchronize_device(int device);
+/// The pieces of work that will still touch it.
+int work_queued_on(const Allocation& allocation);
 
 // streams.cpp
 

@@ -176,7 +176,7 @@ CUresult cuMemMap(CUdeviceptr pointer, std::size_t bytes, std::size_t /*offset*/
 CUresult cuMemUnmap(CUdeviceptr pointer, std::size_t bytes) {
   return call(__func__, [&] {
     Allocation& allocation = reservation_at(pointer, bytes);
-    if (allocation.queued > 0) undefined_behaviour("memory was unmapped under queued work");
+    if (work_queued_on(allocation) > 0) undefined_behaviour("memory was unmapped under queued work");
     allocation.device = -1;
   });
 }

@@ -15,6 +15,8 @@ bool survives(const Work& work) {
   Driver& state = driver();
   if (work.is_copy && state.copies_until_fault > 0 && --state.copies_until_fault == 0) {
     ++state.counts.injected_faults;
+    // By the time that anyone hears of the fault, the context has stopped.
+    state.work_done.wait(state.mutex, [&] { return work.context->running_copies == 0; });
     work.context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
   }
   return work.context->fault == CUDA_SUCCESS;
@@ -36,11 +38,12 @@ bool survives(const Work& work) {
       lock.lock();
     }
     if (survives(work) && work.run) {
+      work.context->running_copies += work.is_copy ? 1 : 0;
       lock.unlock();
       work.run();
       lock.lock();
+      work.context->running_copies -= work.is_copy ? 1 : 0;
     }
-    for (const auto& allocation : work.touches) --allocation->queued;
     *work.done = true;
     queue.work.pop_front();
     state.work_done.notify_all();
@@ -81,7 +84,6 @@ void enqueue(Stream& stream, Work work) {
     return;
   }
   add_implicit_order(stream, work);
-  for (const auto& allocation : work.touches) ++allocation->queued;
   work.context = stream.context;
   stream.last = work.done = std::make_shared<bool>(false);
   stream.queue->work.push_back(std::move(work));
@@ -96,6 +98,19 @@ void launch(Stream& stream, Work work) {
 void wait_for(const Mark& mark) {
   // A copy, since what `mark` refers to may change while the lock is free.
   driver().work_done.wait(driver().mutex, [awaited = mark] { return reached(awaited); });
+}
+
+int work_queued_on(const Allocation& allocation) {
+  int count = 0;
+  for (const Device& device : driver().devices) {
+    for (const Queue& queue : device.queues) {
+      for (const Work& work : queue.work) {
+        if (work.context->fault != CUDA_SUCCESS) continue;
+        for (const auto& touched : work.touches) count += touched.get() == &allocation ? 1 : 0;
+      }
+    }
+  }
+  return count;
 }
 
 void synchronize_device(int device) {
