@@ -1,8 +1,5 @@
 // When the driver fails or a rank stays away, every rank gets an error that says so.
 
-#include <functional>
-#include <optional>
-
 #include "job.hpp"
 
 namespace {
@@ -15,40 +12,66 @@ using towline::Error;
 using towline::Future;
 using towline::Op;
 
-std::optional<Error> error_of(const Future<void>& future) {
+bool has_failed(const Future<void>& future) {
   try {
     future.get();
-  } catch (const Error& error) {
-    return error;
+  } catch (const Error&) {
+    return true;
   }
-  return std::nullopt;
+  return false;
 }
 
-/// Runs an all-reduce, or an exchange round the ring, in a new runtime, with a fault armed on rank 0 from before its
-/// set-up. Each rank must end with right values or with the driver's error. Returns whether the fault struck.
-bool survive(bool collective, std::size_t chunks, CUresult fault, const std::function<void()>& arm) {
-  const gpu::Use use;
-  const Job job;
+/// What the rank with the faulty GPU does with it. Sends and receives go round the ring, with host memory opposite.
+enum class Role : std::uint8_t { reduces, sends, receives };
+
+struct Fault {
+  const char* symbol;  ///< The call that fails, or null for a copy that hits an illegal address.
+  int tries;           ///< The last occurrence worth trying.
+  bool in_set_up;
+
+  [[nodiscard]] CUresult error() const {
+    return symbol != nullptr ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_ILLEGAL_ADDRESS;
+  }
+  void arm(int nth) const {
+    symbol != nullptr ? DRIVER(simulator_fail_call)(symbol, nth, error()) : DRIVER(simulator_fault_copy)(nth);
+  }
+};
+
+constexpr std::array faults{Fault{GPU_SYMBOL(cuMemHostAlloc), 1, true},
+                            Fault{GPU_SYMBOL(cuStreamCreate), 3, true},
+                            Fault{GPU_SYMBOL(cuEventCreate), 3, true},
+                            Fault{GPU_SYMBOL(cuStreamWaitEvent), 1, false},
+                            Fault{GPU_SYMBOL(cuEventRecord), 10, false},
+                            Fault{GPU_SYMBOL(cuMemcpyAsync), 10, false},
+                            Fault{nullptr, 10, false}};
+
+/// Runs an operation in a new runtime, with `fault` armed on rank 0. Each rank must end with right values or with the
+/// driver's error, and with its buffers free. Returns whether the fault struck.
+bool survive(Role role, std::size_t chunks, const Fault& fault, int nth) {
+  const Job job({.log_level = towline::LogLevel::off});
   const std::size_t count = chunks > 0 ? job.chunks(chunks) : 5;
   const gpu::Stream stream;
-  const Array out(Memory::device, pattern(job.rank, count));
-  const Array in(Memory::device, pattern(job.rank, count));
-  const gpu::Hold hold(stream.get(), 2ms);
+  const Array out(role == Role::sends ? Memory::device : Memory::pageable, pattern(job.rank, count));
+  const Array in(role == Role::sends ? Memory::pageable : Memory::device, pattern(job.rank, count));
+  if (!fault.in_set_up) job.warm_up();
+  gpu::Hold hold(stream.get(), fault.in_set_up ? 0s : 20s);
   const gpu::Event event(stream.get());
   const towline::Comm channel = job.world.channel("faulty");
-  const towline::Options options{.after = event.get(), .timeout = 20s};
+  const towline::Options gated{.after = event.get(), .timeout = 20s};
+  const towline::Options plain{.timeout = 20s};
 
   const std::int64_t faults_before = gpu::counts().injected_faults;
-  if (job.rank == 0) arm();
+  if (job.rank == 0) fault.arm(nth);
   std::vector<Future<void>> done;
-  if (collective) {
-    done = {channel.all_reduce(in.all(), Op::sum, options)};
+  if (role == Role::reduces) {
+    done = {channel.all_reduce(in.all(), Op::sum, gated)};
   } else {
-    done = {channel.recv(in.all(), job.previous, options), channel.send(out.all(), job.next, options)};
+    done = {channel.recv(in.all(), job.previous, role == Role::receives ? gated : plain),
+            channel.send(out.all(), job.next, role == Role::sends ? gated : plain)};
   }
-  when_all(done).wait();
-  REQUIRE(DRIVER(simulator_work_queued_on)(in.all().data()) == 0);
-  REQUIRE(DRIVER(simulator_work_queued_on)(out.all().data()) == 0);
+  hold.release();
+  const bool failed = has_failed(when_all(done));
+  for (const Array* array : {&in, &out}) REQUIRE(DRIVER(simulator_work_queued_on)(array->all().data()) == 0);
 
   // Host traffic goes on, even beside a poisoned GPU.
   std::array struck{gpu::counts().injected_faults > faults_before};
@@ -56,24 +79,26 @@ bool survive(bool collective, std::size_t chunks, CUresult fault, const std::fun
   DRIVER(simulator_heal)();
 
   for (const Future<void>& future : done) {
-    if (const std::optional<Error> error = error_of(future)) {
-      INFO(error->what());
-      REQUIRE(struck[0]);
-      expect_error(Errc::cuda, [&] { future.get(); }, {gpu::message_of(fault)});
-    }
+    if (has_failed(future)) expect_error(Errc::cuda, [&] { future.get(); }, {gpu::message_of(fault.error())});
   }
-  if (!error_of(done[0])) REQUIRE_VALUES(in, collective ? job.sum_of_patterns(count) : pattern(job.previous, count));
-  if (job.rank == 0 && struck[0]) REQUIRE(error_of(when_all(done)).has_value());
+  if (job.rank == 0 || !struck[0]) REQUIRE(failed == struck[0]);
+  if (!has_failed(done[0])) {
+    REQUIRE_VALUES(in, role == Role::reduces ? job.sum_of_patterns(count) : pattern(job.previous, count));
+  }
   return struck[0];
 }
 
-/// Moves the fault later and later, from the first chance until it no longer strikes or `limit` is reached.
-void sweep(CUresult fault, int limit, const std::function<void(int nth)>& arm) {
-  for (const bool collective : {false, true}) {
+/// Moves each fault later and later, until it no longer strikes.
+void sweep(Role role) {
+  const gpu::Use use;
+  const bool alone = Job().size == 1;
+  for (const Fault& fault : faults) {
     for (const std::size_t chunks : {0, 3}) {
-      for (int nth = 1; nth <= limit; nth += nth < 4 ? 1 : 3) {
-        INFO((collective ? "all_reduce" : "exchange") << " of " << chunks << " chunks, fault at " << nth);
-        if (!survive(collective, chunks, fault, [&] { arm(nth); })) break;
+      for (int nth = 1; nth <= fault.tries; nth += nth < 4 ? 1 : 3) {
+        INFO((fault.symbol != nullptr ? fault.symbol : "copy") << " number " << nth << ", " << chunks << " chunks");
+        if (survive(role, chunks, fault, nth)) continue;
+        REQUIRE((nth > 1 || (alone && role == Role::reduces)));  // Alone, a reduction has nothing to copy.
+        break;
       }
     }
   }
@@ -96,25 +121,9 @@ TEST_CASE("a rank that skips a device collective is named, with the operation", 
   REQUIRE_VALUES(in, pattern(job.rank, 10));
 }
 
-TEST_CASE("a failing driver call gives the driver's message to every rank that it concerns", "[.][faults]") {
-  const std::array<std::pair<const char*, int>, 6> calls{{{GPU_SYMBOL(cuMemHostAlloc), 1},
-                                                          {GPU_SYMBOL(cuStreamCreate), 3},
-                                                          {GPU_SYMBOL(cuEventCreate), 3},
-                                                          {GPU_SYMBOL(cuStreamWaitEvent), 1},
-                                                          {GPU_SYMBOL(cuEventRecord), 10},
-                                                          {GPU_SYMBOL(cuMemcpyAsync), 10}}};
-  const gpu::Use use;
-  for (const auto& call : calls) {
-    INFO(call.first);
-    sweep(CUDA_ERROR_OUT_OF_MEMORY, call.second, [&](int nth) {
-      DRIVER(simulator_fail_call)(call.first, nth, CUDA_ERROR_OUT_OF_MEMORY);
-    });
-  }
-}
+TEST_CASE("a driver error in a collective reaches every rank", "[.][faults]") { sweep(Role::reduces); }
 
-TEST_CASE("an illegal address during a transfer ends in an error, not in endless polling", "[.][faults]") {
-  sweep(CUDA_ERROR_ILLEGAL_ADDRESS, 10, [](int nth) { DRIVER(simulator_fault_copy)(nth); });
-}
+TEST_CASE("a driver error in a send reaches its receiver", "[.][faults]") { sweep(Role::sends); }
 
 TEST_CASE("a kernel that faults fails the operations gated on it, and later ones, on every rank", "[.][faults]") {
   const gpu::Use use;
