@@ -46,7 +46,7 @@ std::vector<Benchmark> catalogue() {
        "Time and memory with very many operations or channels",
        scale,
        true,
-       {.counts = {100'000, 1'000'000}, .channels = {10'000, 100'000}, .rounds = 3}},
+       {.counts = {100'000, 1'000'000}, .channels = {10'000, 100'000}, .rounds = 1}},
       {"collectives",
        "All of the following",
        [](const Contest& contest) {

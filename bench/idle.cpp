@@ -12,8 +12,6 @@
 namespace bench {
 namespace {
 
-enum Figure : std::uint8_t { waiting, multiplying, nothing_pending, multiplying_with_listener };
-
 /// Never inlined, so that every contender runs the same instructions.
 [[gnu::noinline]] void multiply(std::size_t products) {
   constexpr std::size_t n = 48;
@@ -33,18 +31,6 @@ enum Figure : std::uint8_t { waiting, multiplying, nothing_pending, multiplying_
   }
 }
 
-/// The best of several times. Matrix products lose half their speed in spells when the core's other hardware thread is
-/// busy, whereas a runtime's wake-ups are in every sample.
-double time_products(const Turn& turn, std::size_t products) {
-  double best = turn.time([&] { multiply(products); });
-  for (int i = 1; i < 10; ++i) {
-    const Stopwatch stopwatch;
-    multiply(products);
-    best = std::min(best, stopwatch.seconds());
-  }
-  return best;
-}
-
 /// The share of a core that all of this process's threads use during `step`.
 template <class F>
 double cpu_share(const Turn& turn, F step) {
@@ -57,58 +43,76 @@ double cpu_share(const Turn& turn, F step) {
   return static_cast<double>(used) / CLOCKS_PER_SEC / seconds;
 }
 
+void doze(double seconds) { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); }
+
+void report_cpu(const Contest& contest) {
+  const Job& job = contest.job;
+  const double seconds = contest.settings.seconds;
+  // Each leading rank keeps its partner waiting.
+  const auto waiting = [&](const Turn& turn) {
+    int word = job.rank();
+    const towline::Buffer buffer{&word, 1};
+    const int peer = job.partner();
+    const double share = cpu_share(turn, [&] {
+      if (job.leads()) doze(seconds);
+      if (turn.library == Library::mpi) {
+        check(job.leads() ? MPI_Send(&word, 1, MPI_INT, peer, 0, MPI_COMM_WORLD)
+                          : MPI_Recv(&word, 1, MPI_INT, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
+      } else if (job.leads()) {
+        turn.world.send(buffer, peer).get();
+      } else {
+        turn.world.recv(buffer, peer).get();
+      }
+    });
+    return Sample{{share}, word != std::min(job.rank(), peer) ? 1U : 0U};
+  };
+  const auto resting = [&](const Turn& turn) { return Sample{{cpu_share(turn, [&] { doze(seconds); })}}; };
+  for (const Result& result : contest.run({{"Towline: CPU, waiting in a receive", Library::towline, waiting},
+                                           {"Towline: CPU, nothing pending", Library::towline, resting},
+                                           {"MPI_Recv: CPU, waiting", Library::mpi, waiting}})) {
+    contest.report.add({static_cast<std::size_t>(job.size()), result.name, result[0], Unit::share, result.wrong});
+  }
+}
+
+/// Matrix products lose half their speed in spells when the core's other hardware thread is busy. So there are many
+/// short rounds, and only neighbouring turns are compared.
+void report_slowdown(const Contest& contest) {
+  const double seconds = contest.settings.seconds / 50;
+  const std::size_t products = amount_for(seconds, multiply);
+  const auto multiplying = [&](const Turn& turn) {
+    turn.barrier();
+    multiply(products);  // Meanwhile the progress thread settles down.
+    const Stopwatch stopwatch;
+    multiply(products);
+    return Sample{{stopwatch.seconds()}};
+  };
+  const auto listening = [&](const Turn& turn) {
+    const auto listener = turn.world.recv_message(towline::any_source);
+    Sample sample = multiplying(turn);
+    listener.cancel();
+    return sample;
+  };
+  Settings many = contest.settings;
+  many.rounds *= 10;
+  const auto results =
+      Contest{contest.job, many, contest.report}.run({{"beside an idle runtime", Library::towline, multiplying},
+                                                      {"with no runtime", Library::mpi, multiplying},
+                                                      {"beside a pending receive", Library::towline, listening}});
+  const auto x = static_cast<std::size_t>(contest.job.size());
+  for (const Result& result : results) contest.report.add({x, "multiplying " + result.name, result[0]});
+  for (const Result& result : {results[0], results[2]}) {
+    const Series slowdown =
+        combine(result[0], results[1][0], [](double with, double without) { return with / without - 1; });
+    contest.report.add({x, "slowdown " + result.name, slowdown, Unit::share});
+  }
+}
+
 }  // namespace
 
 void idle(const Contest& contest) {
-  const Job& job = contest.job;
-  const auto pause = [&] { std::this_thread::sleep_for(std::chrono::duration<double>(contest.settings.seconds)); };
-  const std::size_t products = amount_for(contest.settings.seconds / 25, multiply);
-
-  const auto with_towline = [&](const Turn& turn) {
-    int word = job.rank();
-    const towline::Buffer buffer{&word, 1};
-    Sample sample;
-    sample.figures.push_back(cpu_share(turn, [&] {
-      if (!job.leads()) return static_cast<void>(turn.world.recv(buffer, job.partner()).get());
-      pause();
-      turn.world.send(buffer, job.partner()).get();
-    }));
-    sample.wrong = word != std::min(job.rank(), job.partner()) ? 1 : 0;
-    sample.figures.push_back(time_products(turn, products));
-    sample.figures.push_back(cpu_share(turn, pause));
-    const auto listener = turn.world.recv(buffer, towline::any_source);
-    sample.figures.push_back(time_products(turn, products));
-    listener.cancel();
-    listener.wait();
-    return sample;
-  };
-  const auto with_mpi = [&](const Turn& turn) {
-    int word = job.rank();
-    const double share = cpu_share(turn, [&] {
-      if (!job.leads()) return check(MPI_Recv(&word, 1, MPI_INT, job.partner(), 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
-      pause();
-      check(MPI_Send(&word, 1, MPI_INT, job.partner(), 0, MPI_COMM_WORLD));
-    });
-    return Sample{{share, time_products(turn, products)}, word != std::min(job.rank(), job.partner()) ? 1U : 0U};
-  };
-
-  Report& report = contest.report;
-  report.table("idle", "ranks", "the share of a core that a rank uses, and the time of fixed matrix multiplications");
-  const auto results = contest.run({{"Towline", Library::towline, with_towline}, {"MPI", Library::mpi, with_mpi}});
-  const Result& towline = results[0];
-  const Result& mpi = results[1];
-  const auto x = static_cast<std::size_t>(job.size());
-  const auto slowdown = [&](Figure figure) {
-    return combine(towline[figure], mpi[multiplying], [](double with, double without) { return with / without - 1; });
-  };
-  report.add({x, "Towline: CPU, waiting in a receive", towline[waiting], Unit::share, towline.wrong});
-  report.add({x, "MPI_Recv: CPU, waiting", mpi[waiting], Unit::share, mpi.wrong});
-  report.add({x, "Towline: CPU, nothing pending", towline[nothing_pending], Unit::share});
-  report.add({x, "multiplying with no runtime", mpi[multiplying]});
-  report.add({x, "multiplying beside an idle runtime", towline[multiplying]});
-  report.add({x, "multiplying beside a pending receive", towline[multiplying_with_listener]});
-  report.add({x, "slowdown beside an idle runtime", slowdown(multiplying), Unit::share});
-  report.add({x, "slowdown beside a pending receive", slowdown(multiplying_with_listener), Unit::share});
+  contest.report.table("idle", "ranks", "the share of a core that a rank uses, and the time of fixed matrix products");
+  report_cpu(contest);
+  report_slowdown(contest);
 }
 
 }  // namespace bench

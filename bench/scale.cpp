@@ -30,9 +30,9 @@ class Messages {
       const int tag = reversed ? count - 1 - i : i;
       const towline::Buffer word{&words_[tag], 1};
       if (turn_.library == Library::mpi) {
-        MPI_Request* request = &requests_.emplace_back();
-        check(job_.leads() ? MPI_Isend(word.data(), 1, MPI_INT, peer, tag, MPI_COMM_WORLD, request)
-                           : MPI_Irecv(word.data(), 1, MPI_INT, peer, tag, MPI_COMM_WORLD, request));
+        // The receives are posted by now, and a flood of MPI_Isend would only slow MPI down.
+        check(job_.leads() ? MPI_Send(word.data(), 1, MPI_INT, peer, tag, MPI_COMM_WORLD)
+                           : MPI_Irecv(word.data(), 1, MPI_INT, peer, tag, MPI_COMM_WORLD, &requests_.emplace_back()));
       } else if (job_.leads()) {
         futures_.push_back(turn_.world.send(word, peer, {.tag = tag}));
       } else {

@@ -22,8 +22,12 @@ double calibrate(F work) {
 /// The amount of `work` that takes about `seconds`.
 template <class F>
 std::size_t amount_for(double seconds, F work) {
-  constexpr std::size_t trial = 2000;
-  return std::max<std::size_t>(1, static_cast<std::size_t>(trial * seconds / calibrate([&] { work(trial); })));
+  const auto scale = [&](std::size_t trial, double target) {
+    const double taken = calibrate([&] { work(trial); });
+    return std::max<std::size_t>(1, static_cast<std::size_t>(static_cast<double>(trial) * target / taken));
+  };
+  // The first estimate comes from too short a run to trust.
+  return scale(scale(1000, seconds / 3), seconds);
 }
 
 }  // namespace bench
