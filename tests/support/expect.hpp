@@ -19,7 +19,8 @@ std::string expect_error(towline::Errc code, F&& action, std::initializer_list<s
     REQUIRE(std::string(to_string(error.code())) == std::string(to_string(code)));
     for (const std::string_view part : parts) {
       INFO("expected part: " << part);
-      REQUIRE(message.find(part) != std::string::npos);
+      const bool found = message.find(part) != std::string::npos;
+      REQUIRE(found);
     }
     return message;
   }
