@@ -1,0 +1,53 @@
+add_executable(towline-test-endings scenarios.cpp faults.cpp)
+target_include_directories(towline-test-endings PRIVATE ..)
+target_link_libraries(towline-test-endings PRIVATE towline::towline MPI::MPI_CXX)
+
+# Runs one scenario under `judge`, which explains the outcome and the patterns in OUTPUT.
+function(add_ending scenario outcome)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "RANKS" "OUTPUT;ENVIRONMENT;LAUNCHER")
+  if(NOT DEFINED arg_RANKS)
+    set(arg_RANKS 2)
+  endif()
+  if(NOT arg_LAUNCHER)
+    set(arg_LAUNCHER ${towline_launch} ${arg_RANKS})
+  endif()
+  add_test(NAME endings.${scenario} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/judge ${outcome} ${arg_OUTPUT}
+    -- ${arg_LAUNCHER} $<TARGET_FILE:towline-test-endings> ${scenario})
+  set_tests_properties(endings.${scenario} PROPERTIES TIMEOUT 60 SKIP_RETURN_CODE 77
+    ENVIRONMENT "MPIEXEC=${MPIEXEC_EXECUTABLE};${arg_ENVIRONMENT}")
+endfunction()
+
+add_ending(throw_in_barrier failure RANKS 3 OUTPUT "gave up: the data set is missing" "caught peer_left.*rank 1")
+add_ending(uncaught_throw failure RANKS 3 OUTPUT "the data set is missing")
+add_ending(exit_with_failure failure)
+add_ending(bad_setting_on_one_rank failure OUTPUT "gave up: TOWLINE_TIMEOUT")
+add_ending(killed_peer failure RANKS 3)
+
+foreach(scenario exit_in_main exit_in_thread exit_in_continuation return_with_static_runtime return_with_leaked_runtime
+    finalize_under_runtime own_init_and_finalize fork_workers handles_outlive_runtime
+    throwing_continuation destroyed_in_continuation)
+  add_ending(${scenario} success OUTPUT "!towline.*(warning|error)")
+endforeach()
+add_ending(shutdown_races_with_submitters success)
+add_ending(low_thread_level success OUTPUT "MPI_THREAD_MULTIPLE")
+add_ending(plain_srun success RANKS 0 OUTPUT "--mpi=pmix" ENVIRONMENT SLURM_STEP_NUM_TASKS=2)
+
+foreach(call Isend Irecv Testsome)
+  string(TOLOWER ${call} name)
+  add_ending(failing_${name} failure OUTPUT "MPI_${call}.*MPI_ERR_INTERN" "saw its operations fail"
+    ENVIRONMENT TOWLINE_TRACE=trace.json)
+endforeach()
+
+# Silence, unlike slowness, ends a job.
+set(soon TOWLINE_REPORT_AFTER=0.3s TOWLINE_ABORT_AFTER=1s)
+add_ending(slow_peer_at_shutdown success ENVIRONMENT ${soon})
+add_ending(stalled_sender success ENVIRONMENT ${soon})
+add_ending(stalled_receiver success ENVIRONMENT ${soon})
+add_ending(stopped_peer_continues success RANKS 3 OUTPUT "caught timeout" "rank 2 does not answer" "!rank [01] never")
+add_ending(thawed_sender success)
+add_ending(thawed_receiver success)
+foreach(scenario frozen_through_shutdown frozen_sender frozen_receiver)
+  add_ending(${scenario} failure OUTPUT "rank 1 does not answer" "[Aa]bort" ENVIRONMENT ${soon} TOWLINE_TRACE=trace.json)
+endforeach()
+add_ending(cut_link failure LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/two-hosts
+  OUTPUT "cut the link" "rank [01] does not answer" "[Aa]bort" ENVIRONMENT ${soon})
