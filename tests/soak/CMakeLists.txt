@@ -1,0 +1,11 @@
+add_executable(towline-soak soak.cpp)
+target_include_directories(towline-soak PRIVATE ..)
+target_link_libraries(towline-soak PRIVATE towline::towline)
+# A sanitizer's own memory grows as the program runs.
+target_compile_definitions(towline-soak PRIVATE SANITIZED=$<BOOL:${TOWLINE_SANITIZE}>)
+
+foreach(transport shm tcp)
+  add_test(NAME soak.${transport} COMMAND ${PROJECT_SOURCE_DIR}/scripts/soak 2 ${transport})
+  set_tests_properties(soak.${transport} PROPERTIES TIMEOUT 120
+    ENVIRONMENT "MPIEXEC=${MPIEXEC_EXECUTABLE};SOAK_PROGRAM=$<TARGET_FILE:towline-soak>")
+endforeach()
