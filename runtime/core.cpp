@@ -97,8 +97,9 @@ Reference Core::submit(Channel& channel, const Call& call, const Options& option
   }
 
   if (!config_.trace.empty()) request->entered[0] = Trace::now();
-  if (request->in.pointer != nullptr) request->in = gpus_.locate(request->in.pointer);
-  if (request->out.pointer != nullptr) request->out = gpus_.locate(request->out.pointer);
+  if (request->in.pointer != nullptr) request->in = gpus_.locate(request->in.pointer, call.in.count * call.in.size);
+  if (request->out.pointer != nullptr)
+    request->out = gpus_.locate(request->out.pointer, call.out.count * call.out.size);
   request->gates = gpus_.capture(options.after, request->in, request->out);
   std::shared_ptr<const void> kept = options.keep_alive.copy();
 

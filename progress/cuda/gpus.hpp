@@ -22,7 +22,7 @@ class Gpus {
 
   /// Finds out where a buffer is. Pinned memory counts as the host's, and managed memory as a GPU's.
   /// Throws if `bytes` run past a device allocation. A driver's error, here or in `capture`, becomes a gate that fails.
-  Memory locate(const void* pointer, std::size_t bytes = 0);
+  Memory locate(const void* pointer, std::size_t bytes);
   /// Marks the work that an operation on `in` and `out` must wait for, as it stands now. The gates come first.
   std::array<GatePtr, 3> capture(After after, Memory in, Memory out);
 

@@ -125,6 +125,8 @@ TEST_CASE("a driver error in a collective reaches every rank", "[.][faults]") { 
 
 TEST_CASE("a driver error in a send reaches its receiver", "[.][faults]") { sweep(Role::sends); }
 
+TEST_CASE("a driver error in a receive leaves no sender waiting", "[.][faults]") { sweep(Role::receives); }
+
 TEST_CASE("a kernel that faults fails the operations gated on it, and later ones, on every rank", "[.][faults]") {
   const gpu::Use use;
   const Job job;

@@ -33,9 +33,9 @@ void send_beside_a_kernel(std::size_t bytes, bool both_ways) {
   Array out(Memory::device, sends ? count : 0);
   const Array in(Memory::device, receives ? count : 0);
 
-  // Filled on the GPU, with marks at the start, the middle and the end.
-  const Values mark = pattern(1, 1000);
-  const std::array places{std::size_t{0}, count / 2 - 500, count - mark.size()};
+  // Filled on the GPU, with marks of several chunks at the start, the middle and the end.
+  const Values mark = pattern(1, job.chunks(6));
+  const std::array places{std::size_t{0}, (count - mark.size()) / 2, count - mark.size()};
   if (sends) {
     CU(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(out.all().data()), 7, count, stream.get());
     CU(cuStreamSynchronize, stream.get());
@@ -64,7 +64,7 @@ void send_beside_a_kernel(std::size_t bytes, bool both_ways) {
   if (gpu::simulated()) REQUIRE(gpu::counts().kernel_launches == 0);
   REQUIRE(job.runtime.counters().failed == 0);
   if (!receives) return;
-  for (const std::size_t place : places) REQUIRE(in.read(place, mark.size()) == mark);
+  for (const std::size_t place : places) REQUIRE(gpu::difference(in.read(place, mark.size()), mark) == std::string());
   for (const std::size_t place : {count / 4, count / 4 * 3}) REQUIRE(in.read(place, 100) == Values(100, 7));
 }
 

@@ -280,6 +280,7 @@ TEST_CASE("a gated receive can be cancelled", "[device][gates]") {
   const auto received = job.world.recv(in.all(), job.previous, {.after = stream.get()});
   REQUIRE(received.cancel());
   expect_error(Errc::cancelled, [&] { received.get(); });
+  job.world.barrier().get();  // A neighbour that left early would fail the receive first.
 }
 
 TEST_CASE("a send that is still gated at shutdown is delivered", "[device][gates]") {

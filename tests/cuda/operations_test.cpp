@@ -211,6 +211,15 @@ TEST_CASE("a message too large for a device buffer changes nothing outside it", 
   }
 }
 
+TEST_CASE("a buffer that runs past its device allocation is refused", "[device]") {
+  const gpu::Use use;
+  const Job job;
+  const Array data(Memory::device, pattern(job.rank, 100));
+  expect_error(Errc::invalid_argument, [&] { job.world.all_reduce(data.slice(0, 1 << 28), Op::sum); });
+  job.world.all_reduce(data.all(), Op::sum).get();
+  REQUIRE_VALUES(data, job.sum_of_patterns(100));
+}
+
 TEST_CASE("device data is staged unless direct mode is asked for, and the log says so", "[device]") {
   const gpu::Use use;
   Log log;
