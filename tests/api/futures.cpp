@@ -294,6 +294,26 @@ TEST_CASE("no waiter or continuation is lost when it races with completion") {
   REQUIRE(ran == 4 * rounds);
 }
 
+TEST_CASE("a continuation that is attached in the instant of completion runs", "[long]") {
+  constexpr int count = 20'000;
+  const Job job;
+  std::vector<Future<Message>> futures(count);
+  for (auto& future : futures) future = job.world.recv_message(any_source);
+  // Cancelling completes a future on the caller's thread, so another can aim at that moment. Neither waits for the
+  // other, which would be slow on a shared core.
+  std::atomic<int> current = 0;
+  std::vector<Future<void>> continued;
+  on_threads(2, [&](int thread) {
+    for (; thread == 0 && current < count; ++current) futures[current].cancel();
+    for (int last = -1, i = 0; (i = current) < count;) {
+      if (std::exchange(last, i) == i) continue;
+      for (int spins = i % 64; spins > 0 && !futures[i].ready();) --spins;
+      continued.push_back(futures[i].on_ready([](const Future<Message>&) {}));
+    }
+  });
+  REQUIRE(when_all(continued).wait_for(patience));
+}
+
 TEST_CASE("user code and destructors run neither on the progress thread nor before the future is ready") {
   const Job job;
   const std::thread::id progress = progress_thread(job);
@@ -382,6 +402,26 @@ TEST_CASE("a receive that is cancelled as its message arrives either gets it or 
     }
   });
   REQUIRE(received == count);
+}
+
+TEST_CASE("a message passes over the cancelled receives in front of it") {
+  constexpr int count = 2000;
+  const Job job;
+  std::vector<int> got(2 * count, -1);
+  std::vector<Future<void>> receives(got.size());
+  for (std::size_t i = 0; i < got.size(); ++i) receives[i] = job.world.recv(one(got[i]), job.left);
+  job.meet();
+  for (int i = 0, front = 0; i < count; ++i) {
+    job.world.send(std::array{i}, job.right);
+    if (i % 4 == 0) std::this_thread::yield();
+    while (front < 2 * count && !receives[front].cancel()) ++front;
+  }
+  // No more than half were cancelled, so each message has a receive.
+  int next = 0;
+  for (std::size_t i = 0; next < count; ++i) {
+    if (failure(receives.at(i)) != Errc::cancelled) REQUIRE(got[i] == next++);
+  }
+  for (const auto& receive : receives) receive.cancel();
 }
 
 TEST_CASE("a send is delivered exactly if its cancel returned false") {
