@@ -126,9 +126,9 @@ void overlap(const Contest& contest) {
       };
     };
     std::vector<Method> methods{{"Towline", Library::towline, with_towline},
-                                {"staging, then the kernel", Library::mpi, kernel_last},
-                                {"the kernel, then staging", Library::mpi, kernel_first(staged_sum)}};
-    if (cuda_aware(contest)) methods.push_back({"the kernel, then aware MPI", Library::mpi, kernel_first(aware_sum)});
+                                {"staging, then kernel", Library::mpi, kernel_last},
+                                {"kernel, then staging", Library::mpi, kernel_first(staged_sum)}};
+    if (cuda_aware(contest)) methods.push_back({"kernel, then aware MPI", Library::mpi, kernel_first(aware_sum)});
     compare_overlap(contest, load, {"staging by hand", Library::mpi, kernel_last}, methods);
   }
 }

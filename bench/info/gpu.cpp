@@ -61,19 +61,23 @@ class DeviceFloats {
 
   [[nodiscard]] towline::Buffer<float> buffer() const { return {reinterpret_cast<float*>(address_), host_.size()}; }
 
-  /// The copy is on the legacy stream, which operations wait for by default.
   void fill(bench::Pattern pattern) {
     pattern.fill(host_);
-    DRIVER(cuMemcpyHtoD, address_, host_.data(), bytes());
+    copy(address_, reinterpret_cast<CUdeviceptr>(host_.data()));
   }
 
   void expect(bench::Pattern pattern) {
-    DRIVER(cuMemcpyDtoH, host_.data(), address_, bytes());
+    copy(reinterpret_cast<CUdeviceptr>(host_.data()), address_);
     if (pattern.count_wrong(host_) > 0) throw std::runtime_error("values arrived wrong in direct mode: leave it off");
   }
 
  private:
   [[nodiscard]] std::size_t bytes() const { return host_.size() * sizeof(float); }
+
+  void copy(CUdeviceptr to, CUdeviceptr from) {
+    DRIVER(cuMemcpyAsync, to, from, bytes(), nullptr);
+    DRIVER(cuStreamSynchronize, nullptr);
+  }
 
   std::vector<float> host_;
   CUdeviceptr address_ = 0;
