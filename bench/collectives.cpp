@@ -232,6 +232,7 @@ void collective(const Contest& contest, const std::string& name) {
                 [&](const Turn&) {
                   MPI_Request request = MPI_REQUEST_NULL;
                   check(entry.with_mpi(operands, &request));
+                  // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): it cannot follow the function pointer.
                   check(MPI_Wait(&request, MPI_STATUS_IGNORE));
                 }),
     });

@@ -17,7 +17,11 @@ std::vector<Benchmark> catalogue() {
   Settings windowed = sweep;
   windowed.window = 64;
   std::vector<Benchmark> all{
-      {"overlap", "How much of an all-reduce hides behind compute", overlap, false, {.sizes = {32 * mib}, .rounds = 3}},
+      {"overlap",
+       "How much of an all-reduce hides behind compute",
+       overlap,
+       false,
+       {.sizes = {32 * mib}, .compute = 1, .rounds = 3}},
       {"idle", "The CPU that a waiting or idle rank uses", idle, true, {.seconds = 1, .rounds = 3}},
       {"latency",
        "One-way latency, beside its floor",
@@ -68,9 +72,11 @@ std::vector<Benchmark> catalogue() {
   const auto everything = [](const Contest& contest) {
     for (const auto run : {device::overlap, device::bandwidth, device::all_reduce, device::submit}) run(contest);
   };
-  on_device("device", "All of the following, on a GPU", everything, true, device_sweep);
+  Settings with_compute = device_sweep;
+  with_compute.compute = 1;
+  on_device("device", "All of the following, on a GPU", everything, true, with_compute);
   on_device("device_overlap", "Overlap with a kernel", device::overlap, false,
-            {.sizes = {256 * mib}, .rounds = 3, .cuda_aware = false});
+            {.sizes = {256 * mib}, .compute = 1, .rounds = 3, .cuda_aware = false});
   on_device("device_bandwidth", "Beside staging by hand", device::bandwidth, true, device_sweep);
   on_device("device_all_reduce", "Beside staging by hand", device::all_reduce, false, device_sweep);
   on_device("device_submit", "The time that a call takes", device::submit, false,
@@ -132,15 +138,17 @@ void add_flags(CLI::App& app, Settings& settings, Sweep& sweep, std::string& csv
         ->capture_default_str()
         ->check(CLI::Range(1, 100'000));
   }
-  if (settings.seconds > 0) {
-    const CLI::Validator duration(
+  const auto number = [&](const char* name, double& value, const char* help) {
+    const CLI::Validator positive(
         [](std::string& text) {
-          const double seconds = std::strtod(text.c_str(), nullptr);
-          return seconds > 0 && seconds <= 3600 ? "" : text + " is not a number above 0 and up to 3600";
+          const double parsed = std::strtod(text.c_str(), nullptr);
+          return parsed > 0 && parsed <= 1000 ? "" : text + " is not a number above 0 and up to 1000";
         },
         "");
-    app.add_option("--seconds", settings.seconds, "The length of a turn")->capture_default_str()->check(duration);
-  }
+    if (value > 0) app.add_option(name, value, help)->capture_default_str()->check(positive);
+  };
+  number("--seconds", settings.seconds, "The length of a turn");
+  number("--compute", settings.compute, "The length of compute, in blocking all-reduces. 1 is the hardest to overlap");
   if (settings.cuda_aware) {
     app.add_flag_callback(
         "--cuda-aware", [&] { settings.cuda_aware = true; },

@@ -98,8 +98,8 @@ void compare_overlap(const Contest& contest, const Workload& load, const Method&
   const Job& job = contest.job;
   const std::size_t bytes = load.count * sizeof(float);
   const Contender blocking = entrant(job, load, plain, 0);
-  const std::size_t work =
-      amount_for(std::min(take_turn(blocking).figures[0], take_turn(blocking).figures[0]), load.compute);
+  const double seconds = std::min(take_turn(blocking).figures[0], take_turn(blocking).figures[0]);
+  const std::size_t work = amount_for(contest.settings.compute * seconds, load.compute);
   const double calibration = calibrate([&] { load.compute(work); });
   std::vector<Contender> contenders;
   contenders.reserve(methods.size());

@@ -29,7 +29,7 @@ struct Method {
   std::function<void(const Turn&, std::size_t count, std::size_t work)> run;
 };
 
-/// The work is sized to take as long as `plain`, which only communicates. Towline's method comes first.
+/// The work is sized by the time of `plain`, which only communicates. Towline's method comes first.
 void compare_overlap(const Contest& contest, const Workload& load, const Method& plain,
                      const std::vector<Method>& methods);
 

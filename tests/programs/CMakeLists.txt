@@ -69,7 +69,7 @@ function(expect_row benchmark row ranks)
 endfunction()
 
 set(briefly --seconds 0.001)
-expect_row(overlap "MPI_Test each ms: OVERLAP" 2 --size 256KiB)
+expect_row(overlap "MPI_Test each ms: OVERLAP" 2 --size 256KiB --compute 0.5)
 expect_row(idle "slowdown beside a pending receive" 2 --seconds 0.02)
 expect_row(latency "64KiB +Towline / floor" 2 --sizes 4,64k ${briefly})
 expect_row(rate "3 +MPI from one thread" 2 --threads 1,3 --window 8 ${briefly})
