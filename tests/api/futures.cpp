@@ -117,7 +117,8 @@ TEST_CASE("a continuation's future is unwrapped, and its value may be move-only"
   auto owned = unwrapped.then([one = std::make_unique<int>(1)](const Message& message) {
     return std::make_unique<std::size_t>(*one + length(message));
   });
-  REQUIRE(*std::move(owned).get() == 3);
+  const std::unique_ptr<std::size_t> taken = std::move(owned).get();
+  REQUIRE(*taken == 3);
   REQUIRE(length(inner.future().get()) == 2);
   expect_failure(Errc::invalid_argument, unwrapped.then([](const Message&) { return Future<void>(); }), {"empty"});
 }

@@ -22,7 +22,7 @@ Job::~Job() {
   if (std::uncaught_exceptions() == 0) {
     meeting.barrier({.timeout = 3 * patience}).wait();
   } else {
-    [[maybe_unused]] static const auto* const abandoned = new towline::Runtime(std::move(runtime));
+    [[maybe_unused]] static const auto* const abandoned = new (std::nothrow) towline::Runtime(std::move(runtime));
   }
 }
 

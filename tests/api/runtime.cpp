@@ -325,7 +325,8 @@ TEST_CASE("a healthy run logs nothing") {
   const auto listening = job.world.recv_message(any_source);
   job.require_usable(job.world);
   job.runtime.shutdown();
-  REQUIRE(log.entries() == std::vector<std::string>());
+  CAPTURE(log.entries());
+  REQUIRE(log.entries().empty());
 }
 
 TEST_CASE("a log sink may throw or use the runtime") {

@@ -11,7 +11,6 @@
 #include <cstdlib>
 #include <fstream>
 #include <map>
-#include <source_location>
 #include <stdexcept>
 #include <thread>
 
@@ -30,9 +29,9 @@ bool in_child = false;
 
 void say(const std::string& text) { std::fprintf(stderr, "process %d %s\n", getpid(), text.c_str()); }
 
-void require(bool condition, std::source_location where = std::source_location::current()) {
+void require(bool condition, int line = __builtin_LINE()) {
   if (condition) return;
-  say("UNEXPECTED at line " + std::to_string(where.line()));
+  say("UNEXPECTED at line " + std::to_string(line));
   std::_Exit(2);
 }
 
