@@ -22,9 +22,8 @@ void reduce_on_host(const Job& job) {
 }
 
 /// Sends `bytes` of device memory from rank 0 to the last rank beside a kernel, and with `both_ways` back as well.
-void send_beside_a_kernel(std::size_t bytes, bool both_ways) {
+void send_beside_a_kernel(const Job& job, std::size_t bytes, bool both_ways) {
   const gpu::Use use;
-  const Job job;
   const int last = job.size - 1;
   const bool sends = job.rank == 0 || (both_ways && job.rank == last);
   const bool receives = job.rank == last || (both_ways && job.rank == 0);
@@ -135,11 +134,12 @@ TEST_CASE("a call leaves the caller's context and capture mode as they were", "[
 }
 
 TEST_CASE("a large exchange in both directions runs beside a kernel, in bounded pinned memory", "[device]") {
-  send_beside_a_kernel(40 * Job().runtime.config().chunk_bytes + 12, true);
+  const Job job;
+  send_beside_a_kernel(job, 40 * job.runtime.config().chunk_bytes + 12, true);
 }
 
 TEST_CASE("4 GiB move beside a kernel, in bounded pinned memory", "[.][large]") {
-  send_beside_a_kernel((std::size_t{4} << 30) + 12, false);
+  send_beside_a_kernel(Job(), (std::size_t{4} << 30) + 12, false);
 }
 
 TEST_CASE("less pinned memory than three chunks is refused", "[.][fresh]") {
