@@ -70,7 +70,7 @@ TEST_CASE("a copy reads its source when it runs", "[driver]") {
   source.write(gpu::pattern(2, 1 << 16));
   hold.release();
   CU(cuStreamSynchronize, stream.get());
-  REQUIRE(gpu::difference(target.read(), source.read()) == std::string());
+  REQUIRE(gpu::difference(target.read(), source.read()) == "none");
 }
 
 TEST_CASE("the legacy stream and blocking streams wait for each other", "[driver]") {

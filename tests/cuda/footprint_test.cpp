@@ -18,7 +18,7 @@ using towline::Op;
 void reduce_on_host(const Job& job) {
   Values values = pattern(job.rank, job.chunks(2));
   job.world.all_reduce(values, Op::sum).get();
-  REQUIRE(gpu::difference(values, job.sum_of_patterns(values.size())) == std::string());
+  REQUIRE(gpu::difference(values, job.sum_of_patterns(values.size())) == "none");
 }
 
 /// Sends `bytes` of device memory from rank 0 to the last rank beside a kernel, and with `both_ways` back as well.
@@ -63,7 +63,7 @@ void send_beside_a_kernel(const Job& job, std::size_t bytes, bool both_ways) {
   if (gpu::simulated()) REQUIRE(gpu::counts().kernel_launches == 0);
   REQUIRE(job.runtime.counters().failed == 0);
   if (!receives) return;
-  for (const std::size_t place : places) REQUIRE(gpu::difference(in.read(place, mark.size()), mark) == std::string());
+  for (const std::size_t place : places) REQUIRE(gpu::difference(in.read(place, mark.size()), mark) == "none");
   for (const std::size_t place : {count / 4, count / 4 * 3}) REQUIRE(in.read(place, 100) == Values(100, 7));
 }
 

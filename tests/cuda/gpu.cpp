@@ -264,7 +264,7 @@ void Array::assign_on(CUstream stream, const Array& source) {
 }
 
 std::string difference(const Values& actual, const Values& expected) {
-  if (actual == expected) return {};
+  if (actual == expected) return "none";
   if (actual.size() != expected.size()) {
     return std::to_string(actual.size()) + " values instead of " + std::to_string(expected.size());
   }

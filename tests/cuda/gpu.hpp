@@ -168,7 +168,7 @@ class Array {
   const Array* source_ = nullptr;
 };
 
-/// Empty if they are equal. Unlike the values themselves, it is short enough to print.
+/// The first one, or "none". Unlike the values themselves, it is short enough to print.
 std::string difference(const Values& actual, const Values& expected);
 
 }  // namespace gpu

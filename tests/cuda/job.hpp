@@ -13,7 +13,7 @@
 using namespace std::chrono_literals;
 using gpu::Memory;
 
-#define REQUIRE_VALUES(array, expected) REQUIRE(gpu::difference((array).read(), expected) == std::string())
+#define REQUIRE_VALUES(array, expected) REQUIRE(gpu::difference((array).read(), expected) == "none")
 
 /// A runtime for one test, with the ranks in a ring. A single rank is its own neighbour.
 struct Job {

@@ -104,8 +104,8 @@ TEST_CASE("threads on different GPUs communicate at once", "[device]") {
   };
   auto first = std::async(std::launch::async, work, 0, "first");
   auto second = std::async(std::launch::async, work, gpu::second_device(), "second");
-  REQUIRE(gpu::difference(first.get(), job.sum_of_patterns(count)) == std::string());
-  REQUIRE(gpu::difference(second.get(), job.sum_of_patterns(count)) == std::string());
+  REQUIRE(gpu::difference(first.get(), job.sum_of_patterns(count)) == "none");
+  REQUIRE(gpu::difference(second.get(), job.sum_of_patterns(count)) == "none");
 }
 
 TEST_CASE("memory of a context that the program created works", "[device]") {
@@ -205,7 +205,7 @@ TEST_CASE("a message too large for a device buffer changes nothing outside it", 
     const auto sent = job.world.send(out.all(), job.next);
     expect_error(Errc::truncated, [&] { job.world.recv(in.slice(0, 2), job.previous).get(); });
     sent.get();
-    REQUIRE(gpu::difference(in.read(2, count - 2), Values(count - 2, -1)) == std::string());
+    REQUIRE(gpu::difference(in.read(2, count - 2), Values(count - 2, -1)) == "none");
     job.pass(out, in).get();
     REQUIRE_VALUES(in, pattern(job.previous, count));
   }
