@@ -1,0 +1,99 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <towline/comm.hpp>
+
+#include "staging.hpp"
+
+namespace towline::pytorch {
+
+/// A process group's side of one channel. Every member is safe from any thread.
+///
+/// It overrides the names that torch 2.11 has; later versions forward their new names to those.
+class Backend final : public c10d::Backend {
+ public:
+  using Tensors = std::vector<at::Tensor>;
+  using TensorLists = std::vector<Tensors>;
+  using Sizes = std::vector<std::int64_t>;
+  using WorkPointer = c10::intrusive_ptr<c10d::Work>;
+
+  /// `global_ranks` are the members' ranks in the default group.
+  Backend(Comm comm, std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks);
+
+  /// The same ranks with an order of their own.
+  [[nodiscard]] c10::intrusive_ptr<Backend> channel(const std::string& name) const;
+
+  WorkPointer send(Tensors& tensors, int to, int tag) override;
+  WorkPointer recv(Tensors& tensors, int from, int tag) override;
+  WorkPointer recvAnysource(Tensors& tensors, int tag) override;
+
+  WorkPointer barrier(const c10d::BarrierOptions& options) override;
+  void monitoredBarrier(const c10d::BarrierOptions& options, bool wait_all_ranks) override;
+  WorkPointer broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
+
+  WorkPointer allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPointer allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPointer allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) override;
+  WorkPointer reduce(Tensors& tensors, const c10d::ReduceOptions& options) override;
+
+  WorkPointer allgather(TensorLists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) override;
+  WorkPointer _allgather_base(at::Tensor& output, at::Tensor& input, const c10d::AllgatherOptions& options) override;
+  WorkPointer allgather_coalesced(TensorLists& outputs, Tensors& inputs,
+                                  const c10d::AllgatherOptions& options) override;
+  WorkPointer allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                              const c10d::AllgatherOptions& options) override;
+
+  WorkPointer gather(TensorLists& outputs, Tensors& inputs, const c10d::GatherOptions& options) override;
+  // Only recent versions of torch have this, so it cannot say `override`.
+  // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
+  WorkPointer gather_into_tensor(at::Tensor& output, at::Tensor& input, const c10d::GatherOptions& options);
+  WorkPointer scatter(Tensors& outputs, TensorLists& inputs, const c10d::ScatterOptions& options) override;
+
+  WorkPointer reduce_scatter(Tensors& outputs, TensorLists& inputs, const c10d::ReduceScatterOptions& options) override;
+  WorkPointer _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                                   const c10d::ReduceScatterOptions& options) override;
+  WorkPointer reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                              const c10d::ReduceScatterOptions& options) override;
+
+  WorkPointer alltoall_base(at::Tensor& output, at::Tensor& input, Sizes& output_rows, Sizes& input_rows,
+                            const c10d::AllToAllOptions& options) override;
+  WorkPointer alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) override;
+
+  const std::string getBackendName() const override { return "towline"; }
+  c10::intrusive_ptr<Options> getBackendOptions() override;
+  void setTimeout(std::chrono::milliseconds timeout) override { timeout_ = timeout; }
+  void setSequenceNumberForGroup() override {}
+  std::uint64_t getSequenceNumberForGroup() override { return collectives_; }
+
+  bool supportsSplitting() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+                                          const c10::intrusive_ptr<Options>& options) override;
+
+  /// Fails the unmatched receives and refuses new calls. It waits for no peer, and the rest goes on to its end.
+  void shutdown() override;
+  /// Also fails everything else that is pending.
+  void abort() override;
+
+ private:
+  /// Has `submit` fill in a plan, and makes a `Work` of it. A `timeout` that is not positive means the group's.
+  WorkPointer run(c10d::OpType type, const char* title, std::chrono::milliseconds timeout,
+                  c10::function_ref<void(Staging&)> submit);
+  WorkPointer receive(c10d::OpType type, Tensors& tensors, int from, int tag);
+  [[nodiscard]] std::exception_ptr closed_error() const;
+
+  Comm comm_;
+  std::vector<std::uint64_t> global_ranks_;
+  std::uint64_t id_;
+  std::atomic<std::chrono::milliseconds> timeout_;
+  std::atomic<std::uint64_t> collectives_{0};
+  std::atomic<std::uint64_t> splits_{0};
+  std::atomic<bool> closed_{false};
+};
+
+}  // namespace towline::pytorch

@@ -1,0 +1,22 @@
+#include "errors.hpp"
+
+#include <c10/util/Exception.h>
+
+namespace towline::pytorch {
+
+std::exception_ptr dist_error(Errc code, const std::string& text) {
+  // This constructor takes no C++ backtrace, which would bury the report wherever torch prints `what()`.
+  return std::make_exception_ptr(c10::DistBackendError(c10::str("towline ", to_string(code), ": ", text), nullptr));
+}
+
+std::exception_ptr translate_current() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return dist_error(error.code(), error.what());
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+}  // namespace towline::pytorch

@@ -1,0 +1,94 @@
+#include "sparse.hpp"
+
+#include <cstring>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <c10/core/StreamGuard.h>
+
+#include "errors.hpp"
+
+namespace towline::pytorch {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+
+/// The indices, then the values.
+Bytes pack(const at::Tensor& tensor) {
+  const at::Tensor merged = tensor.coalesce();
+  Bytes packed;
+  for (const at::Tensor& piece : {merged._indices(), merged._values()}) {
+    const at::Tensor dense = piece.cpu().contiguous();
+    const Buffer<std::byte> bytes = buffer(dense, std::byte{});
+    packed.insert(packed.end(), bytes.begin(), bytes.end());
+  }
+  return packed;
+}
+
+at::Tensor unpack(const Bytes& packed, const at::Tensor& like) {
+  std::vector<std::int64_t> shape = like.sizes().slice(like.sparse_dim()).vec();
+  const std::size_t entry_bytes =
+      like.sparse_dim() * sizeof(std::int64_t) + c10::multiply_integers(shape) * like.element_size();
+  const auto entries = static_cast<std::int64_t>(packed.empty() ? 0 : packed.size() / entry_bytes);
+  shape.insert(shape.begin(), entries);
+
+  const at::Tensor indices = at::empty({like.sparse_dim(), entries}, at::kLong);
+  const at::Tensor values = at::empty(shape, like.scalar_type());
+  const std::byte* next = packed.data();
+  for (const at::Tensor& piece : {indices, values}) {
+    if (piece.numel() > 0) std::memcpy(piece.mutable_data_ptr(), next, piece.nbytes());
+    next += piece.nbytes();
+  }
+  return at::_sparse_coo_tensor_unsafe(indices, values, like.sizes(), values.options().layout(at::kSparse));
+}
+
+}  // namespace
+
+// A second collective, submitted once the sizes were known, would lose its place in the group's order. So the entries
+// travel as messages on a channel of their own, and a labelled barrier stands for the call among the collectives.
+void all_reduce_sparse(const Comm& comm, Staging& staging, const at::Tensor& tensor, const c10d::ReduceOp& reduce_op) {
+  const bool average = reduce_op.op_ == c10d::ReduceOp::AVG;
+  if (!average && reduce_op.op_ != c10d::ReduceOp::SUM) refuse("a sparse tensor can be reduced only with SUM and AVG");
+  if (average && c10::isIntegralType(tensor.scalar_type(), true)) refuse("AVG of a sparse tensor needs floating point");
+  staging.admit(tensor);
+  const auto packed = std::make_shared<const Bytes>(pack(tensor));
+
+  const Timeout timeout = staging.options().timeout;
+  const std::string label = c10::str("sparse ", average ? "avg" : "sum", " of ", tensor.sizes(), " x ",
+                                     tensor.scalar_type(), ", sparse_dim ", tensor.sparse_dim());
+  const Future<void> agreed = comm.barrier({.timeout = timeout, .label = label});
+  const Comm entries = comm.channel("sparse");
+  std::vector<Future<Message>> messages;
+  for (int rank = 0; rank < comm.size(); ++rank) {
+    messages.push_back(entries.recv_message(rank));
+    entries.send(*packed, rank, {.timeout = timeout, .keep_alive = packed});
+  }
+  agreed.on_ready([messages](const Future<void>& barrier) {
+    try {
+      barrier.get();
+    } catch (const Error&) {
+      for (const Future<Message>& message : messages) message.cancel();
+    }
+  });
+
+  Plan& plan = staging.plan;
+  plan.parts.push_back(agreed);
+  plan.parts.insert(plan.parts.end(), messages.begin(), messages.end());
+  plan.results.push_back(tensor);
+  std::optional<c10::Stream> stream;
+  if (plan.gpu) stream = c10::impl::VirtualGuardImpl(plan.gpu->type()).getStream(*plan.gpu);
+  plan.finishes.emplace_back([tensor, messages, average, stream] {
+    // Every rank adds in the order of the ranks, and so gets the same bits.
+    at::Tensor total = unpack(messages.front().get().data, tensor);
+    for (std::size_t rank = 1; rank < messages.size(); ++rank) total.add_(unpack(messages[rank].get().data, tensor));
+    total = total.coalesce();
+    if (average) total._values().div_(static_cast<double>(messages.size()));
+    // The result's new memory has to belong to the caller's stream, or the allocator could reuse it too early.
+    const c10::OptionalStreamGuard guard(stream);
+    tensor.copy_(total.to(tensor.device()));
+    if (stream) stream->synchronize();
+  });
+}
+
+}  // namespace towline::pytorch

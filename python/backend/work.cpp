@@ -1,0 +1,59 @@
+#include "work.hpp"
+
+#include <utility>
+
+#include "errors.hpp"
+
+namespace towline::pytorch {
+
+Work::Work(Plan plan, std::uint64_t group, int rank, c10d::OpType type, const char* title, std::uint64_t sequence)
+    : c10d::Work(rank, type, title), title_(title), sequence_(sequence) {
+  plan.end_profile = std::exchange(recordFunctionEndCallback_, nullptr);
+  operation_ = Operation::start(std::move(plan), group, !c10d::isP2POp(type));
+}
+
+Work::~Work() { operation_->detach(); }
+
+void Work::require_success(const char* call) const {
+  if (!operation_->completed()) {
+    std::rethrow_exception(dist_error(Errc::invalid_argument, c10::str(call, ": ", title_, " has not completed yet")));
+  }
+  if (const std::exception_ptr error = operation_->error()) std::rethrow_exception(error);
+}
+
+int Work::sourceRank() const {
+  if (!operation_->receive().valid()) return c10d::Work::sourceRank();
+  require_success("source_rank");
+  return operation_->receive().get().source;
+}
+
+std::vector<at::Tensor> Work::result() {
+  require_success("result");
+  return operation_->results();
+}
+
+bool Work::wait(std::chrono::milliseconds timeout) {
+  try {
+    if (!operation_->wait(timeout.count() > 0 ? *Timeout(timeout).value() : no_timeout)) {
+      throw Error(Errc::timeout, c10::str("the wait for ", title_, " timed out after ", timeout.count(),
+                                          " ms. The operation goes on, and may be waited for again"));
+    }
+  } catch (const Error&) {
+    std::rethrow_exception(translate_current());
+  }
+  // This takes it out of the list that functional collectives keep.
+  synchronize();
+  if (const std::exception_ptr error = operation_->error()) std::rethrow_exception(error);
+  return true;
+}
+
+void Work::abort() { operation_->abandon(dist_error(Errc::cancelled, c10::str(title_, " was aborted"))); }
+
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFutureResult() {
+  const auto outcome = [](c10::ivalue::Future& ended) {
+    return c10::IValue(static_cast<int>(ended.hasError() ? c10d::WorkResult::COMM_ERROR : c10d::WorkResult::SUCCESS));
+  };
+  return getFuture()->then(outcome, c10::IntType::get());
+}
+
+}  // namespace towline::pytorch

@@ -1,0 +1,74 @@
+"""A small job for any launcher: `worker.py ENDING [START_METHOD]`. With a start method it uses mp.start_processes."""
+
+import os
+import socket
+import sys
+import threading
+import time
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+
+import towline
+
+
+def say(text: str) -> None:
+    os.write(1, f"{text}\n".encode())
+
+
+def work(ending: str, **options: Any) -> None:
+    dist.init_process_group("towline", **options)
+    if ending == "again":
+        dist.destroy_process_group()
+        dist.init_process_group("towline", **options)
+    rank, size = dist.get_rank(), dist.get_world_size()
+    count = torch.ones(1)
+    dist.all_reduce(count)
+    say(f"rank {rank} counted {int(count)}")
+
+    # None of these may hold up the exit, or crash it.
+    quiet = towline.channel("quiet")
+    threading.Thread(target=dist.recv, args=(torch.zeros(1), None, quiet), daemon=True).start()
+    listener: Any = dist.irecv(torch.zeros(2, 2).t(), group=quiet)
+    listener.get_future().then(lambda _: None)
+
+    if ending == "raise":
+        if rank == 1:
+            raise RuntimeError("rank 1 gives up")
+        dist.barrier()
+    elif ending == "blocked callback":
+        never: Any = dist.irecv(torch.zeros(1), group=quiet)
+        first: Any = dist.irecv(torch.zeros(1), (rank - 1) % size, tag=1)
+        entered = threading.Event()
+
+        def block(_: object) -> None:
+            entered.set()
+            never.get_future().wait()
+
+        first.get_future().then(block)
+        dist.barrier()
+        dist.send(count, (rank + 1) % size, tag=1)
+        entered.wait()
+    if rank == 0:
+        dist.isend(torch.full((1 << 18,), 3.0), 1)
+    elif rank == 1:
+        time.sleep(0.5)
+        data = torch.zeros(1 << 18)
+        dist.recv(data, 0)
+        say(f"late message {data.unique().tolist()}")
+
+
+def spawned(rank: int, ending: str, port: int) -> None:
+    if ending == "two nodes":
+        socket.gethostname = lambda: f"node{rank}"
+    work(ending, store=dist.TCPStore("127.0.0.1", port), rank=rank, world_size=2)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 2:
+        work(sys.argv[1])
+    else:
+        store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+        mp.start_processes(spawned, (sys.argv[1], store.port), nprocs=2, start_method=sys.argv[2])

@@ -1,0 +1,130 @@
+"""Starts real jobs: the tests in ranks/, each launcher, each way to end, the example and the benchmark."""
+
+import os
+import re
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from towline._build import MPIRUN
+
+HERE = Path(__file__).parent
+ROOT = HERE.parent.parent
+WORKER = HERE / "programs" / "worker.py"
+DATASET = Path(os.environ.get("DATASET_DIR", "/usr/share/datasets/fashion-mnist"))
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
+Command = list[str | Path]
+
+
+def mpirun(ranks: int) -> Command:
+    return [ROOT / "tests" / "support" / "launch", str(ranks), sys.executable]
+
+
+def processes_with(marker: str) -> list[int]:
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if marker.encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+    return found
+
+
+def run(command: Command, *, succeeds: bool = True, seconds: float = 100, **variables: str) -> str:
+    """Returns the job's output, having checked its exit status and that it left no process and none of MPI's files."""
+    marker = secrets.token_hex(8)
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
+        # Open MPI 4 and 5 have different names for where shared memory goes.
+        folders = ["TMPDIR", "OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"]
+        environment = os.environ | dict.fromkeys(folders, scratch) | variables
+        environment |= {"JOB_MARKER": marker, "MPIEXEC": MPIRUN, "OMP_NUM_THREADS": "1"}
+        job = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        with suppress(subprocess.TimeoutExpired):
+            job.wait(seconds)
+        status = job.returncode
+        deadline = time.monotonic() + (15 if status is not None else 0)
+        while (left := processes_with(marker)) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        for process in left:
+            with suppress(ProcessLookupError):
+                os.kill(process, signal.SIGKILL)
+        job.wait()
+        log.seek(0)
+        output = log.read()
+        print(output)
+        assert status is not None, "the job hung"
+        assert (status == 0) == succeeds
+        assert not left
+        assert not [name for name in os.listdir(scratch) if not name.startswith(("torch", "pytest-"))]
+        return output
+
+
+def assert_clean_pair(output: str) -> None:
+    for line in ("rank 0 counted 2", "rank 1 counted 2", "late message [3.0]"):
+        assert line in output
+    assert "Traceback" not in output and "terminate called" not in output
+
+
+@pytest.mark.parametrize(
+    ("ranks", "names"), [(3, "collectives work threads mistakes streams"), (4, "training")], ids=["calls", "training"]
+)
+def test_on_every_rank(ranks: int, names: str) -> None:
+    files = [HERE / "ranks" / f"test_{name}.py" for name in names.split()]
+    output = run([*mpirun(ranks), "-m", "pytest", "-xq", "-p", "no:cacheprovider", *files], seconds=400)
+    assert len(re.findall(r"\d+ passed", output)) == ranks
+
+
+def test_mpirun_exits_cleanly_with_listeners_and_a_callback_blocked() -> None:
+    assert_clean_pair(run([*mpirun(2), WORKER, "blocked callback"]))
+
+
+def test_torch_debug_mode_and_a_second_init() -> None:
+    assert_clean_pair(run([*mpirun(2), WORKER, "again"], TORCH_DISTRIBUTED_DEBUG="DETAIL"))
+
+
+def test_torchrun() -> None:
+    assert_clean_pair(run([*TORCHRUN, WORKER, "again"]))
+
+
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_multiprocessing(method: str) -> None:
+    assert_clean_pair(run([sys.executable, WORKER, "return", method]))
+
+
+@pytest.mark.parametrize("launcher", [mpirun(2), TORCHRUN], ids=["mpirun", "torchrun"])
+def test_an_exception_on_one_rank_ends_the_job(launcher: Command) -> None:
+    assert "rank 1 gives up" in run([*launcher, WORKER, "raise"], succeeds=False)
+
+
+def test_workers_on_two_nodes_are_told_the_launch_line() -> None:
+    output = run([sys.executable, WORKER, "two nodes", "fork"], succeeds=False)
+    assert "several nodes" in output and f"mpirun -n 2 python {WORKER}" in output
+
+
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("slurmd", path="/usr/sbin"), reason="needs root and Slurm")
+def test_srun() -> None:
+    assert_clean_pair(
+        run([ROOT / "scripts/testbed/slurm", "srun", "--mpi=pmix", "-n2", "-O", sys.executable, WORKER, "again"])
+    )
+
+
+@pytest.mark.skipif(not DATASET.exists(), reason="needs Fashion-MNIST")
+def test_the_example_learns_and_its_listener_hears() -> None:
+    output = run([*mpirun(2), ROOT / "examples/pytorch/fashion_mnist.py", "--data", DATASET, "--steps", "200"])
+    assert "from rank 1: step 200" in output
+    accuracy = re.search(r"test accuracy ([\d.]+)%", output)
+    assert accuracy and float(accuracy[1]) > 70
+
+
+def test_the_benchmark_reports_both_backends() -> None:
+    output = run(
+        [*mpirun(2), ROOT / "python/bench/against_gloo.py", "--bytes", "4", "--rounds", "1", "--seconds", "0.01"]
+    )
+    assert re.search(r"all_reduce 4 B( +[\d.]+){3}x", output) and re.search(r"DDP step.*( +[\d.]+){3}x", output)

@@ -1,0 +1,57 @@
+"""What is refused before MPI starts, which can therefore be tested in this process."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import towline
+
+
+def test_without_a_launcher_the_error_gives_the_launch_lines() -> None:
+    with pytest.raises(dist.DistBackendError, match=r"(?s)mpirun -n N.*srun --mpi=pmix.*torchrun"):
+        dist.init_process_group("towline")
+
+
+def test_plain_srun_is_told_to_add_pmix(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    with pytest.raises(dist.DistBackendError, match="add --mpi=pmix"):
+        dist.init_process_group("towline")
+
+
+def test_another_torch_version_is_told_to_rebuild(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(torch, "__version__", "2.99.0+cpu")
+    with pytest.raises(ImportError, match=r"(?s)built for torch 2\..*this is torch 2\.99\.0.*pip install"):
+        dist.init_process_group("towline")
+
+
+def test_a_failing_mpirun_is_reported(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    broken = tmp_path / "mpirun"
+    broken.write_text("#!/bin/sh\necho out of order\nexit 1\n")
+    broken.chmod(0o700)
+    monkeypatch.setattr("towline._build.MPIRUN", str(broken))
+    with pytest.raises(dist.DistBackendError, match=r"(?s)out of order.*mpirun -n 1"):
+        dist.init_process_group("towline", store=dist.HashStore(), rank=0, world_size=1)
+
+
+def test_other_backends_meet_torchs_own_rendezvous(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+    with pytest.raises(ValueError, match="RANK expected"):
+        dist.init_process_group("gloo")
+
+
+def test_channels_and_counters_need_a_group() -> None:
+    for call in (lambda: towline.channel("early"), towline.counters, towline.pending):
+        with pytest.raises((ValueError, RuntimeError), match="init_process_group"):
+            call()
+
+
+def test_importing_torch_registers_the_backend_and_loads_no_mpi() -> None:
+    check = "import torch; print(torch.distributed.Backend.TOWLINE, 'libmpi' in open('/proc/self/maps').read())"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True, timeout=100).split() == [
+        "towline",
+        "False",
+    ]

@@ -1,0 +1,86 @@
+"""Process groups as channels."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
+
+from towline import _launch, _runtime
+
+if TYPE_CHECKING:
+    from towline._backend import Backend
+
+_lock = threading.RLock()
+_uses: Counter[tuple[str, tuple[int, ...]]] = Counter()
+
+
+def create_backend(group: Any) -> Backend:
+    """torch calls this on the members of a new group. Only a process's first group communicates here."""
+    ranks = list(group.global_ranks_in_group or range(group.group_size))
+    world_size = dist.get_world_size() if dist.is_initialized() else group.group_size
+    with _lock:
+        if not _runtime.started() and len(ranks) != world_size:
+            raise dist.DistBackendError(
+                'towline launch: the first "towline" group must have every rank, as MPI starts on all of them '
+                'together. Call new_group(backend="towline") before making smaller ones'
+            )
+        runtime = _launch.join(group.store, ranks[group.group_rank], world_size, group.timeout)
+        return runtime.group(ranks, _channel_name(group.group_id, ranks), group.timeout)
+
+
+def _channel_name(group_id: str, ranks: list[int]) -> str:
+    # An id that is no number is a hash, and torch 2.11 hashes the count of this rank's groups, channels included.
+    name = "default" if group_id == "0" else f"group {group_id}" if group_id.isdigit() else "local group"
+    # Ids start again after destroy_process_group, but a channel keeps its messages and its failure.
+    _uses[name, tuple(ranks)] += 1
+    count = _uses[name, tuple(ranks)]
+    return name if count == 1 else f"{name} #{count}"
+
+
+def channel(name: str, group: dist.ProcessGroup | None) -> dist.ProcessGroup:
+    if not isinstance(name, str):
+        raise TypeError(f"a channel's name must be a str, not {type(name).__name__}")
+    parent = c10d._get_default_group() if group is None else group
+    world = c10d._world
+    with _lock:
+        if parent not in world.pg_map:
+            raise ValueError("towline.channel: this rank is not in the group, or the group was destroyed")
+        group_name: Any = f"{parent.group_name}/{name!r}"
+        for known, known_name in list(world.pg_names.items()):
+            if known_name == group_name:
+                return known
+
+        backend = _backend_of(parent).channel(name)
+        store = dist.PrefixStore(group_name, world.pg_map[parent][1])
+        made = dist.ProcessGroup(store, parent.rank(), parent.size())
+        made._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
+        for device in ("cpu", "cuda"):
+            made._register_backend(torch.device(device), dist.ProcessGroup.BackendType.CUSTOM, backend)
+        made._set_group_name(group_name)
+        made._set_group_desc(name)
+
+        # As new_group does, but for its count of groups, which has to stay equal on all ranks.
+        world.pg_map[made] = ("towline", store)
+        world.pg_group_ranks[made] = dict(world.pg_group_ranks[parent])
+        world.pg_backend_config[made] = "cpu:towline,cuda:towline"
+        world.pg_to_tag[made] = f"ptd:{group_name}"
+        world.tags_to_pg[f"ptd:{group_name}"] = [made]
+        world.pg_names[made] = group_name
+        c10d._register_process_group(group_name, made)
+        return made
+
+
+def _backend_of(group: dist.ProcessGroup) -> Backend:
+    for device in group._device_types:
+        backend: Any = group._get_backend(device)
+        # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps every backend.
+        backend = getattr(backend, "wrapped_pg", backend)
+        if backend.name() == "towline":
+            found: Backend = backend
+            return found
+    raise ValueError(f'towline.channel needs a group whose backend is "towline", not "{dist.get_backend(group)}"')

@@ -1,0 +1,126 @@
+"""Finds out how the job was started, and brings MPI up to match."""
+
+from __future__ import annotations
+
+import itertools
+import multiprocessing
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qsl, urlparse
+
+import torch
+import torch.distributed as dist
+
+from towline import _placeholders, _runtime
+
+if TYPE_CHECKING:
+    from towline._backend import Runtime
+
+_inits = itertools.count()
+_store: dist.Store | None = None
+
+
+def rendezvous(
+    url: str, timeout: timedelta = dist.default_pg_timeout, **_options: object
+) -> Iterator[tuple[dist.Store, int, int]] | None:
+    """Stands in for torch's env:// where that would fail for want of variables. Returns None where it would not."""
+    _runtime.check_torch_version()
+    given = dict(parse_qsl(urlparse(url).query))
+    rank = given.get("rank", os.environ.get("RANK"))
+    size = given.get("world_size", os.environ.get("WORLD_SIZE"))
+    if rank and size and os.environ.get("MASTER_ADDR") and os.environ.get("MASTER_PORT"):
+        return None
+    if _is_worker() or not (_under_mpi() or "SLURM_STEP_NUM_TASKS" in os.environ):
+        if rank and size:
+            return None  # torch names the address variable that is missing.
+        raise _launch_error("this process was not started by a launcher that Towline knows", "N")
+
+    runtime = _runtime.start()
+    _require_place(runtime, int(rank or runtime.rank), int(size or runtime.size))
+    local_rank = os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or "0"
+    # Programs written for torchrun read these.
+    for name, value in (("RANK", runtime.rank), ("WORLD_SIZE", runtime.size), ("LOCAL_RANK", local_rank)):
+        os.environ.setdefault(name, str(value))
+    store = dist.PrefixStore(f"init {next(_inits)}", _shared_store(runtime, timeout))
+    return iter([(store, runtime.rank, runtime.size)])
+
+
+def join(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Runtime:
+    """Returns the runtime, in which this process is `rank` of `size`. All ranks make their first call together."""
+    _runtime.check_torch_version()
+    if not _runtime.started() and (_is_worker() or not _under_mpi()):
+        # torchrun's store lasts through restarts.
+        store = dist.PrefixStore(f"towline {os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+        if len(set(_exchange(store, "host", socket.gethostname(), rank, size))) > 1:
+            raise _launch_error("the ranks are on several nodes, which takes mpirun or srun", size)
+        from towline._build import MPIRUN
+
+        try:
+            _placeholders.adopt(MPIRUN, rank, lambda name: _exchange(store, "socket", name, rank, size), timeout)
+        except OSError as error:
+            raise _launch_error(f"MPI could not be started for these workers: {error}", size) from error
+    runtime = _runtime.start()
+    _require_place(runtime, rank, size)
+    return runtime
+
+
+def _under_mpi() -> bool:
+    return "OMPI_COMM_WORLD_SIZE" in os.environ or "PMIX_RANK" in os.environ
+
+
+def _is_worker() -> bool:
+    """A worker of torchrun or mp.spawn may have inherited the MPI variables of its parent."""
+    return "TORCHELASTIC_RUN_ID" in os.environ or multiprocessing.parent_process() is not None
+
+
+def _exchange(store: dist.Store, key: str, value: str, rank: int, size: int) -> list[str]:
+    store.set(f"{key} {rank}", value)
+    return [store.get(f"{key} {each}").decode() for each in range(size)]
+
+
+def _require_place(runtime: Runtime, rank: int, size: int) -> None:
+    if (rank, size) != (runtime.rank, runtime.size):
+        raise _launch_error(
+            f"torch has this process as rank {rank} of {size}, but MPI as rank {runtime.rank} of {runtime.size}", size
+        )
+
+
+def _launch_error(reason: str, size: int | str) -> Exception:
+    script = sys.argv[0] if sys.argv and sys.argv[0].endswith(".py") else "train.py"
+    error: Exception = dist.DistBackendError(
+        f"towline launch: {reason}. Start the job with one of:\n"
+        f"  mpirun -n {size} python {script}  (Open MPI's)\n"
+        f"  srun --mpi=pmix -n {size} python {script}\n"
+        f"  torchrun --standalone --nproc-per-node {size} {script}  (on one node)"
+    )
+    return error
+
+
+def _shared_store(runtime: Runtime, timeout: timedelta) -> dist.Store:
+    """Towline needs no store, but Gloo and NCCL groups beside it do. Rank 0 serves one and tells the others where."""
+    global _store
+    if _store is not None:
+        return _store
+    setup = runtime.group(list(range(runtime.size)), "rendezvous", timeout)
+
+    def gather(text: str) -> list[str]:
+        own = torch.tensor(list(text.encode().ljust(256)), dtype=torch.uint8, device="cpu")
+        rows = own.new_empty(runtime.size, len(own))
+        setup._allgather_base(rows, own).wait()  # type: ignore[attr-defined]
+        return [bytes(row).decode().rstrip() for row in rows.tolist()]
+
+    hosts = gather(socket.gethostname())
+    host = "127.0.0.1" if len(set(hosts)) == 1 else os.environ.get("MASTER_ADDR", hosts[0])
+    if runtime.rank == 0:
+        port = int(os.environ.get("MASTER_PORT") or 0)
+        _store = server = dist.TCPStore(host, port, is_master=True, timeout=timeout, wait_for_workers=False)
+        gather(str(server.port))
+    else:
+        _store = dist.TCPStore(host, int(gather("")[0]), timeout=timeout)
+    # Rank 0 must not exit while another is still connecting.
+    gather("")
+    return _store
