@@ -1,4 +1,4 @@
-"""DDP on Fashion-MNIST, while a thread on rank 0 listens for progress reports from any rank.
+"""DDP on Fashion-MNIST, while a thread on rank 0 listens for progress reports from the others.
 
 mpirun -n 2 python fashion_mnist.py
 torchrun --standalone --nproc-per-node 2 fashion_mnist.py
@@ -40,9 +40,9 @@ def load(folder: Path, part: str, device: torch.device) -> tuple[Tensor, Tensor]
 
 
 def listen() -> None:
-    """Blocks in a receive while the main thread trains, until every rank has finished."""
+    """Blocks in a receive while the main thread trains, until every other rank has finished."""
     report = torch.zeros(2, dtype=torch.float64)
-    training = dist.get_world_size()
+    training = dist.get_world_size() - 1
     while training:
         source = dist.recv(report, group=towline.channel("reports"))
         step, loss = report.tolist()
@@ -53,8 +53,9 @@ def listen() -> None:
 
 
 def tell(step: int, loss: float) -> None:
-    # Nobody waits for this send: Towline holds the tensor until it has gone.
-    dist.isend(torch.tensor([step, loss], dtype=torch.float64), 0, towline.channel("reports"))
+    """Reports to rank 0. Nobody waits for the send: Towline holds the tensor until it has gone."""
+    if dist.get_rank() != 0:
+        dist.isend(torch.tensor([step, loss], dtype=torch.float64), 0, towline.channel("reports"))
 
 
 def main() -> None:

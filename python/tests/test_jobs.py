@@ -62,7 +62,7 @@ def run(command: Command, *, succeeds: bool = True, seconds: float = 100, **vari
         assert status is not None, "the job hung"
         assert (status == 0) == succeeds
         assert not left
-        assert not [name for name in os.listdir(scratch) if not name.startswith(("torch", "pytest-"))]
+        assert not [name for name in os.listdir(scratch) if not name.startswith(("torch", "pytorch-", "pytest-"))]
         return output
 
 

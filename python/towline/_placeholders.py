@@ -96,7 +96,10 @@ def _replace(descriptor: int, null: int) -> None:
 
 
 def _end_with_job(descriptor: int, _launcher: object) -> None:
-    """When a worker dies, mpirun kills the other placeholders. Their workers follow, as real ranks would."""
+    """When a worker dies, mpirun kills the other placeholders. Their workers follow, as real ranks would.
+
+    Holding the launcher keeps Python from warning that it still runs.
+    """
     os.read(descriptor, 1)
     time.sleep(_GRACE_SECONDS)
     os.write(2, b"towline: another rank ended without shutting down, so this one exits too\n")

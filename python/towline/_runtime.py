@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from towline._build import TORCH_VERSION
+from towline._registration import leave_interpreter
 
 if TYPE_CHECKING:
     from towline._backend import Runtime
@@ -52,4 +53,5 @@ def running() -> Runtime:
 def _end_forked_worker() -> None:
     """multiprocessing ends such a worker with _exit, which skips the exit handler that delivers its last sends."""
     if sys.exc_info()[1] is None:
+        leave_interpreter()
         running().shutdown()
