@@ -274,7 +274,7 @@ def test_tensors_beyond_two_gibibytes(rank: int) -> None:
     dist.all_reduce(free_kib, ReduceOp.MIN)
     if free_kib < 10 << 20:
         pytest.skip("needs 10 GiB of free memory")
-    pair = dist.new_group([0, 1])
+    pair: Any = dist.new_group([0, 1])
     if rank > 1:
         return
     data = torch.empty(2**31 + 5, dtype=torch.uint8)

@@ -48,11 +48,13 @@ def test_ranks_that_disagree_see_both_calls(rank: int, about: str) -> None:
 
 
 def test_a_skipped_collective_times_out_and_names_the_rank(rank: int, size: int) -> None:
-    group = dist.new_group(timeout=timedelta(seconds=1.5))
+    group: Any = dist.new_group(timeout=timedelta(seconds=1.5))
     dist.barrier()
     if rank != 1:
         whole = torch.empty(size)
-        works = [dist.all_gather_into_tensor(each, torch.ones(1), group, True) for each in (whole, whole.clone())]
+        works: list[Any] = [
+            dist.all_gather_into_tensor(each, torch.ones(1), group, True) for each in (whole, whole.clone())
+        ]
         with pytest.raises(dist.DistBackendError, match=r"(?s)towline timeout: .*all_gather.*rank 1 never submitted"):
             works[0].get_future().wait()
         with pytest.raises(dist.DistBackendError, match="rank 1 never submitted"):
@@ -82,7 +84,7 @@ def test_a_message_must_fit_its_tensor_exactly(rank: int, device: torch.device, 
             dist.recv(memory[1:-1], 0)
         assert str(count) in str(caught.value) and str(count + excess) in str(caught.value)
         dist.recv(memory[1:-1], 0)
-        assert (memory[0], memory[1:-1].min(), memory[-1]) == (0, 1, 0)
+        assert (int(memory[0]), int(memory[1:-1].min()), int(memory[-1])) == (0, 1, 0)
 
 
 def test_bad_arguments_are_refused_and_harm_nothing(rank: int, size: int) -> None:

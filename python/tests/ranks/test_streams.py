@@ -1,5 +1,7 @@
 """CUDA tensors are ordered after the caller's current stream. The other files cover their values."""
 
+from typing import Any
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -49,7 +51,7 @@ def test_unrelated_cuda_calls_go_on_beside_collectives(rank: int, size: int, gpu
     own = torch.full((1,), float(rank), device=gpu)
     if rank != 0:
         dist.recv(torch.zeros(1), 0)
-    works = [dist.all_gather_into_tensor(whole, own, async_op=True) for whole in wholes]
+    works: list[Any] = [dist.all_gather_into_tensor(whole, own, async_op=True) for whole in wholes]
     torch.cuda.synchronize()
     for other in range(1, size) if rank == 0 else ():
         dist.send(torch.zeros(1), other)

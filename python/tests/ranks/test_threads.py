@@ -81,7 +81,8 @@ def test_a_channel_on_one_rank_does_not_disturb_new_groups(rank: int, size: int)
         towline.channel("only here")
     for local in (False, True):
         count = torch.ones(1)
-        dist.all_reduce(count, group=dist.new_group(use_local_synchronization=local))
+        group: Any = dist.new_group(use_local_synchronization=local)
+        dist.all_reduce(count, group=group)
         assert count.item() == size
 
 
@@ -128,7 +129,7 @@ def test_callbacks_may_block_on_further_collectives(size: int) -> None:
 
 
 def test_a_listener_outlasts_the_timeout_of_its_group(rank: int) -> None:
-    group = dist.new_group(timeout=timedelta(milliseconds=100))
+    group: Any = dist.new_group(timeout=timedelta(milliseconds=100))
     data = torch.tensor([rank])
     if rank == 0:
         assert dist.recv(data, group=group) == data.item() == 1
@@ -177,7 +178,8 @@ def test_destroying_wakes_a_listener_and_a_new_init_starts_clean(rank: int, size
 def test_a_group_splits(rank: int, size: int) -> None:
     dist.destroy_process_group()
     dist.init_process_group("towline", device_id=torch.device("cpu", 0))
-    for group in (dist.split_group(split_ranks=[[0, 1]]), dist.new_group([0, 1])):
+    groups: list[Any] = [dist.split_group(split_ranks=[[0, 1]]), dist.new_group([0, 1])]
+    for group in groups:
         if rank < 2:
             data = torch.tensor([rank + 1])
             dist.all_reduce(data, group=group)
