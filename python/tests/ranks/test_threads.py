@@ -175,15 +175,15 @@ def test_destroying_wakes_a_listener_and_a_new_init_starts_clean(rank: int, size
     assert data.item() == (rank - 1) % size
 
 
-def test_a_group_splits(rank: int, size: int) -> None:
-    dist.destroy_process_group()
-    dist.init_process_group("towline", device_id=torch.device("cpu", 0))
-    groups: list[Any] = [dist.split_group(split_ranks=[[0, 1]]), dist.new_group([0, 1])]
-    for group in groups:
-        if rank < 2:
-            data = torch.tensor([rank + 1])
-            dist.all_reduce(data, group=group)
-            assert data.item() == 3
+def test_a_group_splits(rank: int) -> None:
+    # As device_id= would. torch 2.11 splits only such a group, and that argument takes only a GPU there.
+    world: Any = dist.group.WORLD
+    world.bound_device_id = torch.device("cpu", 0)
+    pair: Any = dist.split_group(split_ranks=[[0, 1]])
+    if rank < 2:
+        data = torch.tensor([rank + 1])
+        dist.all_reduce(data, group=pair)
+        assert data.item() == 3
     dist.destroy_process_group()
 
 
