@@ -38,6 +38,7 @@ add_subdirectory(runtime)
 set_target_properties(towline_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_compile_features(towline_objects PUBLIC cxx_std_20)
+target_compile_options(towline_objects PRIVATE -fno-semantic-interposition)
 target_compile_definitions(towline_objects PRIVATE TOWLINE_VERSION="${PROJECT_VERSION}")
 target_include_directories(towline_objects PUBLIC include .)
 target_link_libraries(towline_objects
@@ -47,7 +48,7 @@ add_library(towline $<TARGET_OBJECTS:towline_objects>)
 add_library(towline::towline ALIAS towline)
 # Pool threads and exit handlers outlive a dlclose, so the library is never unloaded.
 set_target_properties(towline PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} LINK_FLAGS "-Wl,-z,nodelete")
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} LINK_FLAGS "-Wl,-z,nodelete,-Bsymbolic-functions")
 target_compile_features(towline PUBLIC cxx_std_20)
 target_include_directories(towline PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

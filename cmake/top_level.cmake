@@ -18,6 +18,8 @@ if(TOWLINE_WERROR)
 endif()
 if(TOWLINE_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${TOWLINE_SANITIZE};-fno-sanitize-recover=all>")
+  # With sanitizers, g++ 12 raises this falsely inside <regex>.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${TOWLINE_SANITIZE})
 endif()
 if(BUILD_TESTING)

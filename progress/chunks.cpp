@@ -44,7 +44,11 @@ bool Chunks::pump() {
       start(take_front(lane.wanting));
       moved = true;
     }
-    lane.busy = !lane.wanting.empty();
+    if (!lane.unposted.empty() && 2 * lane.posted < window) {
+      post(take_front(lane.unposted));
+      moved = true;
+    }
+    lane.busy = !lane.wanting.empty() || !lane.unposted.empty();
     if (lane.busy) {
       ++i;
     } else {
@@ -85,7 +89,7 @@ void Chunks::start(Transfer& transfer) {
 void Chunks::load(Chunk& chunk, std::size_t offset) {
   const Transfer& transfer = *chunk.transfer;
   // Gives the address at which the host will be able to read `memory`.
-  const auto readable = [&](Memory memory, std::size_t half) -> const std::byte* {
+  const auto readable = [&](Memory memory, std::size_t half) {
     if (memory.device == nullptr) return memory.pointer;
     std::byte* staged = chunk.pinned + half * engine_.config.chunk_bytes;
     chunk.copies.at(half) = copy({staged}, memory, chunk.bytes);
@@ -101,8 +105,7 @@ void Chunks::load(Chunk& chunk, std::size_t offset) {
   } else if (chunk.pinned != nullptr) {
     pull(chunk, offset, chunk.pinned);
   } else if (transfer.kernel != nullptr) {
-    chunk.scratch = static_cast<std::byte*>(engine_.recycler.allocate(chunk.bytes));
-    pull(chunk, offset, chunk.scratch);
+    pull(chunk, offset, nullptr);
   } else {
     if (chunk.to.device != nullptr) chunk.to.device->make_current();
     chunk.stored = true;
@@ -110,6 +113,7 @@ void Chunks::load(Chunk& chunk, std::size_t offset) {
   }
 }
 
+/// With no `landing`, the chunk gets scratch memory when it is posted.
 void Chunks::pull(Chunk& chunk, std::size_t offset, std::byte* landing) {
   if (free_slots_.empty()) free_slots_.push_back(slots_++);
   chunk.slot = free_slots_.back();
@@ -117,7 +121,8 @@ void Chunks::pull(Chunk& chunk, std::size_t offset, std::byte* landing) {
   chunk.data = landing;
 
   const Transfer& transfer = *chunk.transfer;
-  engine_.transport.receive_chunk(transfer.peer, chunk.slot, {landing, chunk.bytes}, chunk);
+  // A transfer of one chunk has nothing to pipeline, and should not queue behind those that do.
+  chunk.bytes == transfer.bytes ? post(chunk) : lane_of(transfer).unposted.push_back(chunk);
   engine_.outbox.post(transfer.peer, {{.verb = Verb::pull,
                                        .source = chunk.slot,
                                        .place = offset,
@@ -125,7 +130,15 @@ void Chunks::pull(Chunk& chunk, std::size_t offset, std::byte* landing) {
                                        .bytes = chunk.bytes}});
 }
 
+void Chunks::post(Chunk& chunk) {
+  if (chunk.data == nullptr)
+    chunk.data = chunk.scratch = static_cast<std::byte*>(engine_.recycler.allocate(chunk.bytes));
+  ++lane_of(*chunk.transfer).posted;
+  engine_.transport.receive_chunk(chunk.transfer->peer, chunk.slot, {chunk.data, chunk.bytes}, chunk);
+}
+
 void Chunks::landed(Chunk& chunk, std::size_t received) {
+  --lane_of(*chunk.transfer).posted;
   free_slots_.push_back(std::exchange(chunk.slot, -1));
   engine_.counters.bytes_received += received;
   // An empty chunk means that the send failed. The transfer can then never complete, and the reason is on its way.

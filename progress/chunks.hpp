@@ -21,6 +21,10 @@ inline Memory destination(Transfer& transfer, std::size_t end) {
 /// Brings transfers in, a chunk at a time. Each peer has a window of chunks, which its transfers take turns at, so a
 /// small one is never stuck behind a large one.
 ///
+/// Chunks are pulled a whole window ahead, but receives are posted for only half of it, and one a turn. On shared
+/// memory MPI copies as the receive is posted: so the next chunk is always on offer, neither rank waits for the other's
+/// turn, and a reduction finds its operand in the cache.
+///
 /// A chunk is loaded (from the wire, the GPU or both), combined if it reduces, and stored. A plain chunk between host
 /// buffers lands where it belongs, and skips the rest.
 class Chunks {
@@ -31,6 +35,7 @@ class Chunks {
   void want(Transfer& transfer);
   /// Starts what chunks it can, and moves device chunks along. Returns whether any moved.
   bool pump();
+  [[nodiscard]] bool on_the_wire() const { return std::ssize(free_slots_) < slots_; }
 
  private:
   struct Chunk final : Completion {
@@ -41,21 +46,23 @@ class Chunks {
     int slot = -1;  ///< While it is on the wire.
     std::size_t bytes = 0;
     Memory to;
-    const std::byte* data = nullptr;     ///< Where the host will find what comes in.
+    std::byte* data = nullptr;           ///< Where the host will find what comes in.
     const std::byte* operand = nullptr;  ///< And what to combine it with.
     std::byte* pinned = nullptr;
     std::byte* scratch = nullptr;
     std::array<GatePtr, 2> copies;
     bool stored = false;
     bool spoiled = false;
-    Hook hook;  ///< Among those that wait for the GPU.
+    Hook hook;  ///< Among those that wait to be posted, or for the GPU.
   };
   using Transfers = List<Transfer, &Transfer::hook>;
 
   /// One for each peer, and a last one for local copies.
   struct Lane {
     Transfers wanting;
+    List<Chunk, &Chunk::hook> unposted;
     std::size_t chunks = 0;
+    std::size_t posted = 0;
     bool busy = false;
   };
 
@@ -63,6 +70,7 @@ class Chunks {
   void start(Transfer& transfer);
   void load(Chunk& chunk, std::size_t offset);
   void pull(Chunk& chunk, std::size_t offset, std::byte* landing);
+  void post(Chunk& chunk);
   void landed(Chunk& chunk, std::size_t received);
   bool advance(Chunk& chunk);
   void store(Chunk& chunk);

@@ -85,14 +85,12 @@ void Departure::poll() {
     announce(Stage::gone, Verb::bye);
     engine_.outbox.close();
   }
-  if (!reported_ && engine_.now - left_at_ >= engine_.config.report_after) {
+  if (!reported_ && stage_ != Stage::gone && engine_.now - left_at_ >= engine_.config.report_after) {
     reported_ = true;
     const std::string present = ranks_before(Stage::left);
-    engine_.log.write(LogLevel::warning,
-                      "shutdown has waited " + seconds(engine_.now - left_at_) + " for " +
-                          (present.empty() ? ranks_before(stage_ == Stage::gone ? Stage::gone : Stage::done) +
-                                                 " to finish what is pending"
-                                           : present + " to shut down too"));
+    engine_.log.write(LogLevel::warning, "shutdown has waited " + seconds(engine_.now - left_at_) + " for " +
+                                             (present.empty() ? ranks_before(Stage::done) + " to finish what is pending"
+                                                              : present + " to shut down too"));
   }
   if (engine_.now >= next_ping_) look_for_frozen_peers();
 }

@@ -174,7 +174,7 @@ void Engine::finish(Request& request) {
   request.live_hook.unlink();
   request.gate_hook.unlink();
   request.wait_hook.unlink();
-  request.gates = {};
+  if (request.gated()) request.gates = {};
   watchdog.forget(request);
   if (request.run != nullptr) collectives.retire(request);
 
@@ -203,6 +203,7 @@ void Engine::publish() {
     request->notify();
     request->release();
   }
+  woke_someone |= awaited > 0;
   finished_.clear();
 }
 

@@ -80,6 +80,7 @@ struct Engine {
   Counters counters;
   std::uint64_t admitted = 0;
   std::uint64_t pending = 0;
+  bool woke_someone = false;     ///< Set when a future that was waited for becomes ready. The owner clears it.
   std::vector<Time> last_heard;  ///< From each peer.
 
   Recycler recycler;

@@ -10,6 +10,7 @@ namespace towline {
 /// and goes on with a pass over the rest.
 bool Gates::poll() {
   constexpr int most_misses = 32;
+  if (fresh_.empty() && tested_.empty()) return false;
   bool any = false;
   while (!tested_.empty() && test(tested_.front())) any = true;
   if (fresh_.empty()) fresh_.swap(tested_);

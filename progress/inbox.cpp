@@ -15,6 +15,10 @@ namespace {
 constinit bool forked = false;  ///< Written only in a child, before it can have a second thread.
 constinit thread_local const Inbox* consumed_here = nullptr;
 
+/// Odd while a progress thread may be asleep on it; a wake-up adds one. It belongs to no inbox, so that the holder of a
+/// future can ring it whether or not the runtime still exists. It publishes nothing.
+alignas(64) constinit std::atomic<std::uint32_t> bell{0};
+
 }  // namespace
 
 bool in_forked_child() { return forked; }
@@ -54,13 +58,13 @@ void Inbox::enqueue(Request& request) {
       std::this_thread::sleep_for(std::chrono::microseconds(100));
     }
   }
-  wake();
+  wake_progress_threads();
 }
 
 void Inbox::close() {
   const std::uint64_t pushed = pushed_.fetch_or(closed_bit);
   if ((pushed & closed_bit) == 0) final_count_.store(pushed);
-  wake();
+  wake_progress_threads();
 }
 
 std::uint64_t Inbox::pending() const {
@@ -81,18 +85,18 @@ Request* Inbox::pop() {
   return request;
 }
 
-// A producer pushes and then reads the flag; the consumer sets the flag and then reads the queue. All four are
+// A producer pushes and then reads the bell; a consumer marks the bell and then reads the queue. All four are
 // sequentially consistent, so at least one of the two sees the other.
 
-void Inbox::wake() {
-  if (sleeping_.load() != 0 && sleeping_.exchange(0) != 0) futex::wake_all(sleeping_);
+void wake_progress_threads() {
+  std::uint32_t seen = bell.load();
+  if (seen % 2 == 1 && bell.compare_exchange_strong(seen, seen + 1)) futex::wake_all(bell);
 }
 
 void Inbox::sleep(Time limit) {
-  sleeping_.store(1);
+  const std::uint32_t marked = bell.fetch_or(1) | 1;
   const bool just_closed = final_count_.load() != closed_bit && !std::exchange(saw_close_, true);
-  if (queue_.empty() && own_.empty() && !just_closed) futex::wait(sleeping_, 1, limit);
-  sleeping_.store(0, std::memory_order_relaxed);
+  if (queue_.empty() && own_.empty() && !just_closed) futex::wait(bell, marked, limit);
 }
 
 }  // namespace towline

@@ -20,6 +20,12 @@ void refuse_forked_child();
 /// Whether this is the progress thread of any runtime.
 bool is_progress_thread();
 
+/// The threads of this process that are yielding their core as they wait for a future. It publishes nothing.
+inline constinit std::atomic<int> yielding_waiters{0};
+
+/// Wakes every progress thread of this process that sleeps. It makes a system call only if one does.
+void wake_progress_threads();
+
 /// The way from any thread to the progress thread, and the place where that thread sleeps.
 class Inbox {
  public:
@@ -38,7 +44,6 @@ class Inbox {
   /// Requests that were pushed and have not finished. With several submitters it may lag a little.
   [[nodiscard]] std::uint64_t pending() const;
   [[nodiscard]] bool on_progress_thread() const;
-  void wake();
 
   // For the progress thread.
 
@@ -61,8 +66,7 @@ class Inbox {
   // These publish nothing; the queue does that. Each group has a cache line, since different threads write them.
   alignas(64) std::atomic<std::uint64_t> pushed_{0};  ///< With `closed_bit`, so that one step counts and checks.
   alignas(64) std::atomic<std::uint64_t> finished_{0};
-  alignas(64) std::atomic<std::uint32_t> sleeping_{0};
-  std::atomic<std::uint64_t> final_count_{closed_bit};  ///< `pushed_` at the moment of closing.
+  alignas(64) std::atomic<std::uint64_t> final_count_{closed_bit};  ///< `pushed_` at the moment of closing.
   bool saw_close_ = false;
 };
 

@@ -20,13 +20,16 @@ bool uses(const Ledger& ledger, int pattern) { return (ledger.patterns & (1U << 
 
 Bucket& Matcher::bucket(Ledger& ledger, int pattern, int source, int tag) {
   if (pattern == wild_both) return ledger.everything;
+  const Key key = key_of(ledger, pattern, source, tag);
+  if (recent_ != nullptr && key == recent_key_) return *recent_;
   // Empty buckets stay, since their keys tend to come back, until the table has doubled.
   if (buckets_.size() >= sweep_at_) {
     std::erase_if(buckets_,
                   [](const auto& entry) { return entry.second.posted.empty() && entry.second.arrived.empty(); });
     sweep_at_ = 2 * buckets_.size() + 4096;
   }
-  return buckets_[key_of(ledger, pattern, source, tag)];
+  recent_key_ = key;
+  return *(recent_ = &buckets_[key]);
 }
 
 void Matcher::link(Ledger& ledger, Arrival& arrival, int pattern) {

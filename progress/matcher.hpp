@@ -28,6 +28,8 @@ class Matcher {
 
   std::pmr::unordered_map<Key, Bucket, KeyHash> buckets_;
   std::size_t sweep_at_ = 0;
+  Key recent_key_;
+  Bucket* recent_ = nullptr;  ///< Messages come in runs with one key.
 };
 
 }  // namespace towline

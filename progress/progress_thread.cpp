@@ -9,18 +9,13 @@
 
 #include "progress/engine.hpp"
 #include "progress/mpi_transport.hpp"
+#include "progress/pacer.hpp"
 
 namespace towline {
 namespace {
 
 using namespace std::chrono_literals;
 
-/// How long after its last work the thread polls without sleeping.
-constexpr Time stay_awake = 200us;
-/// After that it sleeps for this fraction of the time it has been idle, which bounds the delay that sleeping adds.
-constexpr int sleep_divisor = 8;
-/// With nothing pending, the only reason to wake is to answer peers.
-constexpr Time idle_tick = 20ms;
 /// A longer gap between turns means that the process was suspended, and does not count against any timeout.
 constexpr Time longest_turn = 1s;
 constexpr int admissions_per_turn = 1024;
@@ -57,7 +52,7 @@ void ProgressThread::run(MPI_Comm communicator, int rank, int size) {
 
 void ProgressThread::loop(Engine& engine) {
   Time last_turn = steady_now();
-  Time last_work = last_turn;
+  Pacer pacer(config_, inbox_);
   while (!engine.departure.over() && !abandoned_.load(std::memory_order_relaxed)) {
     const Time now = steady_now();
     engine.now += std::min(now - std::exchange(last_turn, now), longest_turn);
@@ -67,11 +62,8 @@ void ProgressThread::loop(Engine& engine) {
     inbox_.set_finished(engine.admitted - engine.pending);
     if (engine.transport.error) collapse(engine);
 
-    if (worked) {
-      last_work = steady_now();
-    } else {
-      wait(engine, now - last_work);
-    }
+    if (std::exchange(engine.woke_someone, false)) pacer.hand_over();
+    worked ? pacer.worked() : pacer.wait(engine, now);
   }
 }
 
@@ -88,14 +80,6 @@ bool ProgressThread::admit(Engine& engine) {
     return true;
   }
   return count > 0;
-}
-
-/// The thread usually shares a core with the program's compute, and MPI cannot wake it.
-void ProgressThread::wait(const Engine& engine, Time idle) {
-  if (config_.spin) return;
-  if (idle < stay_awake) return std::this_thread::yield();
-  const bool waiting = engine.busy() || engine.departure.ending();
-  inbox_.sleep(std::min(idle / sleep_divisor, waiting ? config_.max_sleep : std::max(idle_tick, config_.max_sleep)));
 }
 
 /// After a failed MPI call, envelopes may be lost and no peer can be told. The futures whose buffers are free get the
@@ -127,7 +111,7 @@ void ProgressThread::pin() const {
 void ProgressThread::abandon() {
   if (inbox_.on_progress_thread()) return;
   abandoned_ = true;
-  inbox_.wake();
+  wake_progress_threads();
   for (int tries = 0; abandoned_ && tries < 2000; ++tries) std::this_thread::sleep_for(1ms);
 }
 

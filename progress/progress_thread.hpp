@@ -15,7 +15,7 @@ namespace towline {
 
 struct Engine;
 
-/// Runs an engine over MPI: it feeds it from the inbox, keeps its clock, and decides how to wait.
+/// Runs an engine over MPI: it feeds it from the inbox, and keeps its clock.
 class ProgressThread {
  public:
   /// Borrows all its arguments until `join` or `abandon` returns.
@@ -34,7 +34,7 @@ class ProgressThread {
   void run(MPI_Comm communicator, int rank, int size);
   void loop(Engine& engine);
   bool admit(Engine& engine);
-  void wait(const Engine& engine, Time idle);
+
   [[noreturn]] void collapse(Engine& engine);
   void pin() const;
   void save_counters(const Engine& engine);

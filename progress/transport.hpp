@@ -33,7 +33,7 @@ class Transport {
 
   /// Packets to one peer are delivered in order.
   virtual void send_packet(int peer, std::span<std::byte> packet, Completion& completion) = 0;
-  /// Into the receive that `peer` has already posted on `slot`, which is at least as large.
+  /// Into the receive that `peer` posts on `slot`, which is at least as large.
   virtual void send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) = 0;
   virtual void receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) = 0;
   /// Returns whether anything arrived or completed.

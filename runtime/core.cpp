@@ -100,7 +100,10 @@ Reference Core::submit(Channel& channel, const Call& call, const Options& option
   if (request->in.pointer != nullptr) request->in = gpus_.locate(request->in.pointer, call.in.count * call.in.size);
   if (request->out.pointer != nullptr)
     request->out = gpus_.locate(request->out.pointer, call.out.count * call.out.size);
-  request->gates = gpus_.capture(options.after, request->in, request->out);
+  if (options.after.kind() != After::Kind::automatic || request->in.device != nullptr ||
+      request->out.device != nullptr) {
+    request->gates = gpus_.capture(options.after, request->in, request->out);
+  }
   std::shared_ptr<const void> kept = options.keep_alive.copy();
 
   Request& submitted = *request.release();

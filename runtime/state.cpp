@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <thread>
 #include <typeinfo>
 
@@ -23,15 +24,18 @@ bool State::wait(std::chrono::nanoseconds limit) {
 
   const pool::Blocking blocking;
   const Time start = steady_now();
-  for (Time waited{}; waited < limit; waited = steady_now() - start) {
-    if (waited < yield_for) {
-      std::this_thread::yield();
-    } else if (const std::uint32_t status = status_.fetch_or(has_sleepers) | has_sleepers; (status & is_ready) == 0) {
-      futex::wait(status_, status, limit == never ? never : limit - waited);
-    }
-    if (ready()) return true;
+  Time waited{};
+  status_.fetch_or(has_waiters, std::memory_order_relaxed);
+  yielding_waiters.fetch_add(1, std::memory_order_relaxed);
+  wake_progress_threads();  // The core is free now, so a sleep that was meant to spare it can end.
+  for (; !ready() && waited < std::min(limit, yield_for); waited = steady_now() - start) std::this_thread::yield();
+  yielding_waiters.fetch_sub(1, std::memory_order_relaxed);
+
+  for (; !ready() && waited < limit; waited = steady_now() - start) {
+    const std::uint32_t status = status_.fetch_or(has_sleepers) | has_sleepers;
+    if ((status & is_ready) == 0) futex::wait(status_, status, limit == never ? never : limit - waited);
   }
-  return false;
+  return ready();
 }
 
 void State::attach(Task* task) noexcept {

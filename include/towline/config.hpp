@@ -17,7 +17,7 @@ struct Config {
   /// The most payload that this rank holds for one peer's messages before their receives are posted.
   std::size_t credit_bytes = 4 << 20;
   /// Large payloads move in pieces of this size.
-  std::size_t chunk_bytes = 256 << 10;
+  std::size_t chunk_bytes = 512 << 10;
   /// Collectives up to this size take the fewest steps, and larger ones move the fewest bytes.
   std::size_t small_collective_bytes = 32 << 10;
 
@@ -34,7 +34,7 @@ struct Config {
   std::chrono::nanoseconds abort_after = std::chrono::seconds(30);
 
   /// The progress thread's longest sleep while operations are pending.
-  std::chrono::nanoseconds max_sleep = std::chrono::milliseconds(1);
+  std::chrono::nanoseconds max_sleep = std::chrono::milliseconds(2);
   /// The progress thread never sleeps or yields. Give it a core of its own with `progress_cpu`.
   bool spin = false;
   /// Pins the progress thread to this one of the CPUs that the rank may use, counted from 0. With -1 it is not pinned.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <iterator>
 #include <ranges>
 #include <vector>
 
@@ -24,7 +26,7 @@ concept Futures = std::ranges::input_range<const R> && std::convertible_to<std::
 template <Futures R>
 std::vector<Future<void>> without_values(const R& futures) {
   std::vector<Future<void>> result;
-  for (const auto& future : futures) result.emplace_back(future);
+  std::ranges::copy(futures, std::back_inserter(result));
   return result;
 }
 

@@ -33,7 +33,7 @@ class TOWLINE_API State {
 
   void retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
   void release() noexcept {
-    if (references_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy();
+    if (unique() || references_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy();
   }
   [[nodiscard]] bool unique() const noexcept { return references_.load(std::memory_order_acquire) == 1; }
   [[nodiscard]] bool ready() const noexcept { return (status_.load(std::memory_order_acquire) & is_ready) != 0; }
@@ -61,7 +61,7 @@ class TOWLINE_API State {
   virtual void destroy() noexcept { delete this; }
 
  private:
-  static constexpr std::uint32_t is_ready = 1, has_sleepers = 2, has_tasks = 4;
+  static constexpr std::uint32_t is_ready = 1, has_waiters = 2, has_sleepers = 4, has_tasks = 8;
 
   void start_tasks() noexcept;
 

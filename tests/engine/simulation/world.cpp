@@ -69,7 +69,7 @@ void Node::turn() {
 
   over_ = engine.departure.over();
   if (!over_) return nudge(worked || queued > 0 ? world_.random.delay(world_.latency) : 40ms);
-  insist(packets_.empty() && posted_.empty() && engine.counters.bytes_held == 0, "something is left after shutdown");
+  insist(packets_.empty() && slots_.empty() && engine.counters.bytes_held == 0, "something is left after shutdown");
   ++world_.ranks_over;
 }
 
@@ -93,18 +93,27 @@ void Node::send_packet(int peer, std::span<std::byte> packet, Completion& comple
 }
 
 void Node::send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) {
-  Node& to = world_.nodes[peer];
-  const auto posted = to.posted_.extract(slot);
-  insist(!posted.empty() && chunk.size() <= posted.mapped().first.size(), "a chunk has no receive that fits it");
-  world_.after(world_.random.delay(world_.latency), [this, &to, chunk, &completion, receive = posted.mapped()] {
-    std::ranges::copy(chunk, receive.first.begin());
-    to.complete(*receive.second, chunk.size());
-    complete(completion, 0);
-  });
+  Slot& there = world_.nodes[peer].slots_[slot];
+  insist(std::exchange(there.sent, &completion) == nullptr, "two chunks are sent to one slot");
+  there.sender = this;
+  there.from = chunk;
+  world_.nodes[peer].match(slot);
 }
 
 void Node::receive_chunk(int /*peer*/, int slot, std::span<std::byte> chunk, Completion& completion) {
-  insist(posted_.try_emplace(slot, chunk, &completion).second, "a slot is used twice at once");
+  insist(std::exchange(slots_[slot].received, &completion) == nullptr, "two receives are posted on one slot");
+  slots_[slot].to = chunk;
+  match(slot);
+}
+
+void Node::match(int slot) {
+  if (slots_[slot].sent == nullptr || slots_[slot].received == nullptr) return;
+  world_.after(world_.random.delay(world_.latency), [this, pair = slots_.extract(slot).mapped()] {
+    insist(pair.from.size() <= pair.to.size(), "a chunk is larger than its receive");
+    std::ranges::copy(pair.from, pair.to.begin());
+    complete(*pair.received, pair.from.size());
+    pair.sender->complete(*pair.sent, 0);
+  });
 }
 
 bool Node::poll(const Deliver& deliver) {

@@ -65,14 +65,24 @@ class Node final : public Transport, public Device {
   std::function<void()> after_turn = [] {};
 
  private:
+  /// Where a chunk and its receive meet.
+  struct Slot {
+    Node* sender = nullptr;
+    std::span<const std::byte> from;
+    Completion* sent = nullptr;
+    std::span<std::byte> to;
+    Completion* received = nullptr;
+  };
+
   void turn();
+  void match(int slot);
   void complete(Completion& completion, std::size_t bytes);
 
   World& world_;
   std::unique_ptr<std::byte[]> pinned_;
   std::vector<std::pair<int, std::vector<std::byte>>> packets_;
   std::vector<std::pair<Completion*, std::size_t>> completions_;
-  std::map<int, std::pair<std::span<std::byte>, Completion*>> posted_;
+  std::map<int, Slot> slots_;
   std::vector<Time> last_arrival_;  ///< Of a packet to each peer.
   Time next_turn_ = never;
   bool over_ = false;

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <towline/config.hpp>
+
+#include "progress/inbox.hpp"
+
+namespace towline {
+
+struct Engine;
+
+/// The progress thread's waiting policy. That thread usually shares a core with the program, and MPI cannot wake it. So
+/// it polls while work is recent, yields, and then sleeps ever longer. Beside compute it wakes as seldom as it can.
+class Pacer {
+ public:
+  Pacer(const Config& config, Inbox& inbox) : config_(config), inbox_(inbox) {}
+
+  void worked() { last_work_ = steady_now(); }
+  /// Someone's future has become ready.
+  void hand_over() const;
+  /// After a turn, begun at `now`, that found nothing to do.
+  void wait(const Engine& engine, Time now);
+
+ private:
+  const Config& config_;
+  Inbox& inbox_;
+  Time last_work_ = steady_now();
+  Time contended_until_{};
+};
+
+}  // namespace towline
