@@ -15,6 +15,8 @@ void Failures::raise(Ledger& ledger, std::uint64_t sequence, const Failure& fail
   if (sequence >= ledger.failed_from) return;
   apply(ledger, sequence, nullptr);
   if (ledger.verdict) return tell_members(ledger);
+  if (ledger.proposed) return void(ledger.fell_further = true);
+  ledger.proposed = true;
   proposals_.push_back({&ledger, failure, engine_.now + verdict_wait});
   engine_.outbox.post(ledger.channel->world_rank(0),
                       carrying({.verb = Verb::propose, .channel = ledger.id, .place = sequence}, failure));
@@ -32,16 +34,17 @@ void Failures::handle(int peer, const Envelope& envelope) {
         peer, carrying({.verb = Verb::verdict, .channel = ledger.id, .place = header.place, .id = news ? 1U : 0U},
                        *ledger.verdict));
   } else if (header.verb == Verb::verdict) {
-    const auto mine = std::ranges::find(proposals_, &ledger, &Proposal::ledger);
-    if (mine == proposals_.end()) return;
-    proposals_.erase(mine);
-    if (header.id != 0) tell_members(ledger);
+    ledger.proposed = false;
+    if (header.id != 0 || ledger.fell_further) tell_members(ledger);
   }
 }
 
 void Failures::poll() {
-  for (; !proposals_.empty() && proposals_.front().expiry <= engine_.now; proposals_.pop_front()) {
+  for (; !proposals_.empty(); proposals_.pop_front()) {
     Ledger& ledger = *proposals_.front().ledger;
+    if (!ledger.proposed) continue;
+    if (proposals_.front().expiry > engine_.now) return;
+    ledger.proposed = false;
     apply(ledger, ledger.failed_from, &proposals_.front().failure);
     tell_members(ledger);
   }

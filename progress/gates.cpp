@@ -9,8 +9,10 @@ namespace towline {
 /// A query costs about a microsecond, so a turn cannot test them all. It tests the oldest, which tend to fire first,
 /// and goes on with a pass over the rest.
 bool Gates::poll() {
-  constexpr int most_misses = 32;
   if (fresh_.empty() && tested_.empty()) return false;
+  // A turn that follows a sleep tests more, so that polling takes about the same share of the time.
+  const auto most_misses = std::clamp<std::int64_t>(
+      (engine_.now - std::exchange(polled_at_, engine_.now)) / std::chrono::microseconds(8), 32, 256);
   bool any = false;
   while (!tested_.empty() && test(tested_.front())) any = true;
   if (fresh_.empty()) fresh_.swap(tested_);

@@ -21,6 +21,7 @@ class Gates {
   bool test(Request& request);
 
   Engine& engine_;
+  Time polled_at_{};
   Requests fresh_;   ///< Not yet tested in this pass.
   Requests tested_;  ///< Older than those.
 };

@@ -50,7 +50,10 @@ void Inbox::push_cancelled(Request& request) {
 
 void Inbox::enqueue(Request& request) {
   // Behind a full queue, the progress thread would wait for itself.
-  if (on_progress_thread()) return own_.push_back(&request);
+  if (on_progress_thread()) {
+    for (Request* earlier = nullptr; queue_.pop(earlier);) own_.push_back(earlier);
+    return own_.push_back(&request);
+  }
   for (int tries = 0; !queue_.bounded_push(&request); ++tries) {
     if (tries < 1000) {
       std::this_thread::yield();
@@ -79,7 +82,7 @@ void Inbox::become_consumer() { consumed_here = this; }
 
 Request* Inbox::pop() {
   Request* request = nullptr;
-  if (queue_.pop(request) || own_.empty()) return request;
+  if (own_.empty()) return queue_.pop(request) ? request : nullptr;
   request = own_.front();
   own_.pop_front();
   return request;

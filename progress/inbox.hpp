@@ -60,7 +60,7 @@ class Inbox {
   void enqueue(Request& request);
 
   boost::lockfree::queue<Request*, boost::lockfree::fixed_sized<true>> queue_;
-  std::deque<Request*> own_;  ///< What the progress thread submits to itself.
+  std::deque<Request*> own_;  ///< What the progress thread submits to itself, behind all that came before.
   std::mutex cancelling_;     ///< Keeps the inbox alive under a canceller, which holds no handle to the runtime.
 
   // These publish nothing; the queue does that. Each group has a cache line, since different threads write them.

@@ -47,8 +47,10 @@ struct Ledger {
   std::uint8_t patterns = 0;  ///< A bit for each use of wildcards that a receive here has made.
 
   std::uint64_t failed_from = no_sequence;  ///< The first collective that has failed.
-  std::unique_ptr<Failure> verdict;         ///< Why, once the ranks have agreed on it.
-  std::uint64_t told_from = no_sequence;    ///< On rank 0: the least `failed_from` that a proposer was told to pass on.
+  bool proposed = false;                    ///< This rank has proposed a report, and waits for the verdict.
+  bool fell_further = false;         ///< Meanwhile an earlier collective failed too, which the others must hear of.
+  std::unique_ptr<Failure> verdict;  ///< Why, once the ranks have agreed on it.
+  std::uint64_t told_from = no_sequence;  ///< On rank 0: the least `failed_from` that a proposer was told to pass on.
 
   std::size_t leavers_asked = 0;
   std::uint64_t horizon = no_sequence;  ///< The first collective that a rank which has left never submitted.

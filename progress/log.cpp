@@ -4,6 +4,7 @@
 #include <array>
 #include <mutex>
 #include <string>
+#include <thread>
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/sink.h>
@@ -47,7 +48,9 @@ class Router final : public spdlog::sinks::sink {
     standard_error_.log(entry);
     const Future<void> delivered = delivered_;
     lock.unlock();
-    delivered.wait_for(std::chrono::milliseconds(500));
+    // The progress thread may not wait for a future, so it polls.
+    for (int tries = 0; tries < 500 && !delivered.ready(); ++tries)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 
  private:

@@ -118,11 +118,13 @@ void ProgressThread::abandon() {
 void ProgressThread::save_counters(const Engine& engine) {
   const std::lock_guard lock(mutex_);
   counters_ = engine.counters;
+  saved_.notify_all();
 }
 
 Counters ProgressThread::last_counters() const {
-  const std::lock_guard lock(mutex_);
-  return counters_;
+  std::unique_lock lock(mutex_);
+  saved_.wait(lock, [this] { return counters_.has_value(); });
+  return *counters_;
 }
 
 }  // namespace towline

@@ -3,7 +3,9 @@
 #include <mpi.h>
 
 #include <atomic>
+#include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include <towline/runtime.hpp>
@@ -44,7 +46,8 @@ class ProgressThread {
   const Log& log_;
   std::atomic<bool> abandoned_{false};  ///< Publishes nothing.
   mutable std::mutex mutex_;
-  Counters counters_;
+  mutable std::condition_variable saved_;
+  std::optional<Counters> counters_;
   std::thread thread_;
 };
 

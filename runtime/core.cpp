@@ -115,7 +115,7 @@ Reference Core::submit(Channel& channel, const Call& call, const Options& option
     submitted.complete();
     submitted.release();
   }
-  if (kept) attach(future, [kept = std::move(kept)] {});
+  if (kept.use_count() != 0) attach(future, [kept = std::move(kept)] {});
   return future;
 }
 
@@ -143,6 +143,7 @@ bool Core::inspect(const std::function<void(const Engine&)>& look) {
 }
 
 void Core::shutdown() {
+  if (abandoned_) return;
   std::unique_lock lock(shutdown_mutex_);
   if (!communicator_) return;
   inbox_.close();

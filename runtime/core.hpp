@@ -40,7 +40,9 @@ class Core {
   /// Returns once every rank has left.
   void shutdown();
   /// For a process that is ending in failure.
-  void abandon() { thread_.abandon(); }
+  void abandon() {
+    if (!abandoned_.exchange(true)) thread_.abandon();
+  }
 
  private:
   MPI_Comm agreed_communicator();
@@ -55,6 +57,7 @@ class Core {
   std::unordered_map<std::uint64_t, Channel> channels_;
   Channel* world_;
   std::mutex shutdown_mutex_;
+  std::atomic<bool> abandoned_{false};  ///< Publishes nothing.
   ProgressThread thread_;
 };
 

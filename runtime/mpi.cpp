@@ -15,10 +15,11 @@ Runtime start(MPI_Comm communicator, const Config& config) {
 Future<void> submit(const Comm& comm, std::function<int(MPI_Request*)> call, const Options& options) {
   Channel& channel = Access::channel(comm);
   if (!call) throw Error(Errc::invalid_argument, "mpi::submit: the call is empty");
-  const auto erased = std::make_shared<const std::function<int(void*)>>(
+  auto erased = std::make_shared<const std::function<int(void*)>>(
       [call = std::move(call)](void* request) { return call(static_cast<MPI_Request*>(request)); });
   Future<void> done(Access::core(comm).submit(channel, {.kind = detail::Kind::mpi_call}, options, erased.get()));
-  detail::attach(done.state(), [erased] {});  // What the call has captured is destroyed on the pool.
+  detail::attach(done.state(),
+                 [erased = std::move(erased)] {});  // What the call has captured is destroyed on the pool.
   return done;
 }
 

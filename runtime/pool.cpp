@@ -1,9 +1,12 @@
 #include "runtime/pool.hpp"
 
 #include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <condition_variable>
+#include <cstdio>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -17,7 +20,8 @@ namespace {
 using namespace std::chrono_literals;
 using detail::Task;
 
-/// How long tasks may wait with none starting, before the running ones are taken to be blocked.
+/// How long tasks may wait with none starting, before the running ones are taken to be blocked. It grows with their
+/// number, so that tasks which merely compute for long do not add threads without end.
 constexpr auto patience = 2ms;
 constexpr auto linger = 2s;
 
@@ -54,7 +58,9 @@ class Pool {
     try {
       std::thread([this] { work(); }).detach();
       ++threads_;
-    } catch (const std::system_error&) {
+    } catch (const std::system_error& error) {
+      if (!std::exchange(warned_, true))
+        std::fprintf(stderr, "[towline] warning: no more threads for continuations: %s\n", error.what());
       if (threads_ == 0) throw;  // Otherwise the task waits for a thread that we have.
     }
   }
@@ -62,6 +68,8 @@ class Pool {
   void work() {
     is_pool_thread = true;
     pthread_setname_np(pthread_self(), "towline-pool");
+    // Its creator may be a pinned progress thread. Should this fail, it merely stays on that CPU.
+    if (cpu_set_t cpus; sched_getaffinity(getpid(), sizeof cpus, &cpus) == 0) sched_setaffinity(0, sizeof cpus, &cpus);
     std::unique_lock lock(mutex_);
     while (await_turn(lock)) {
       do {
@@ -82,7 +90,7 @@ class Pool {
       }
       const std::uint64_t started = started_;
       watching_ = true;
-      const bool ran_out = wake_.wait_for(lock, patience) == std::cv_status::timeout;
+      const bool ran_out = wake_.wait_for(lock, patience * (1 + (running_ - blocked_) / 32)) == std::cv_status::timeout;
       watching_ = false;
       if (ran_out && first_ != nullptr && started == started_) return true;
     }
@@ -110,6 +118,7 @@ class Pool {
   int running_ = 0;
   int blocked_ = 0;  ///< Of the running ones, those that wait for a future.
   bool watching_ = false;
+  bool warned_ = false;
   std::uint64_t started_ = 0;
 };
 

@@ -50,13 +50,14 @@ int at_finalize(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*extra*/
   return MPI_SUCCESS;
 }
 
+/// A failing rank must not wait for the others. It leaves MPI unfinished, and the launcher then ends the job.
+void abandon_if_failing(int status, void* /*unused*/) {
+  if (in_forked_child() || (status == 0 && !is_progress_thread())) return;
+  for (const auto& core : live_cores()) core->abandon();
+}
+
 void at_exit(int status, void* /*unused*/) {
-  if (in_forked_child()) return;
-  // A failing rank must not wait for the others. It leaves MPI unfinished, and the launcher then ends the job.
-  if (status != 0 || is_progress_thread()) {
-    for (const auto& core : live_cores()) core->abandon();
-    return;
-  }
+  if (in_forked_child() || status != 0 || is_progress_thread()) return abandon_if_failing(status, nullptr);
   shut_all_down();
   try {
     if (shared().started_mpi && !finalized()) check_mpi(MPI_Finalize(), "MPI_Finalize");
@@ -116,6 +117,11 @@ void start_mpi(const Config& config, bool on_world) {
   }
   const bool alone = on_world && size_of(MPI_COMM_WORLD) == 1 && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
   if (alone && number_in("SLURM_STEP_NUM_TASKS") > 1 && !config.allow_singletons) refuse_plain_srun();
+}
+
+void watch_for_failing_exit() {
+  static const int registered = on_exit(abandon_if_failing, nullptr);
+  if (registered != 0) throw std::bad_alloc();
 }
 
 void add(const std::shared_ptr<detail::Core>& core) {

@@ -11,6 +11,10 @@ namespace towline::process {
 /// Starts MPI unless the program has, and checks how it was started. Throws `launch`.
 void start_mpi(const Config& config, bool on_world);
 
+/// Exit handlers run in reverse. Called once a static runtime is constructed, this gets ahead of its destructor, which
+/// would make a failing rank wait for the others.
+void watch_for_failing_exit();
+
 void add(const std::shared_ptr<detail::Core>& core);
 /// Returns whether it was the last.
 bool remove(const detail::Core& core);

@@ -3,6 +3,7 @@
 #include "progress/engine.hpp"
 #include "runtime/core.hpp"
 #include "runtime/pool.hpp"
+#include "runtime/process.hpp"
 
 namespace towline {
 namespace {
@@ -20,7 +21,10 @@ Runtime::~Runtime() {
   if (core_ && !in_forked_child()) core_->shutdown();
 }
 
-Comm Runtime::world() const { return detail::Access::comm(core_, checked(core_).world()); }
+Comm Runtime::world() const {
+  process::watch_for_failing_exit();
+  return detail::Access::comm(core_, checked(core_).world());
+}
 
 const Config& Runtime::config() const { return checked(core_).config(); }
 

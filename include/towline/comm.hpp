@@ -63,9 +63,9 @@ class TOWLINE_API Comm {
   /// A container that is passed as an rvalue belongs to the operation, at the cost of an allocation.
   template <Data R>
   Future<void> send(R&& data, int to, const Options& options = {}) const {
-    const auto owner = std::make_shared<std::remove_cvref_t<R>>(std::forward<R>(data));
+    auto owner = std::make_shared<std::remove_cvref_t<R>>(std::forward<R>(data));
     Future<void> sent = send(*owner, to, options);
-    detail::attach(sent.state(), [owner] {});
+    detail::attach(sent.state(), [owner = std::move(owner)] {});
     return sent;
   }
 

@@ -5,6 +5,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
@@ -27,9 +28,10 @@ struct Unwrap<Future<T>> {
   using Value = T;
 };
 
-/// Sets `promise` to what `function` returns or throws. A returned future is followed to its end.
+/// Sets `promise` to what `function` returns or throws. A returned future is followed to its end, and `borrowed`
+/// is held until then.
 template <class T, class F>
-void fulfil(Promise<T>& promise, F&& function) noexcept {
+void fulfil(Promise<T>& promise, F&& function, std::shared_ptr<void> borrowed = nullptr) noexcept {
   using Result = std::remove_cvref_t<std::invoke_result_t<F>>;
   try {
     if constexpr (std::is_void_v<Result>) {
@@ -39,7 +41,7 @@ void fulfil(Promise<T>& promise, F&& function) noexcept {
       Future<T> inner = function();
       const Reference state = inner.state();
       if (!state) throw Error(Errc::invalid_argument, "a continuation returned an empty Future");
-      attach(state, [promise = std::move(promise), inner = std::move(inner)]() mutable {
+      attach(state, [promise = std::move(promise), inner = std::move(inner), borrowed = std::move(borrowed)]() mutable {
         fulfil(promise, [&]() -> T { return std::move(inner).get(); });
       });
     } else {
@@ -63,15 +65,17 @@ decltype(auto) call_with_value(F& function, Future<T>& future) {
   }
 }
 
+/// Holds a coroutine's result back until its locals are destroyed.
 template <class T>
 struct Returns {
-  void return_value(T value) { promise.set(std::move(value)); }
-  Promise<T> promise;
+  void return_value(T value) { result.emplace(std::move(value)); }
+  T take() { return std::move(*result); }
+  std::optional<T> result;
 };
 template <>
 struct Returns<void> {
-  void return_void() { promise.set(); }
-  Promise<void> promise;
+  void return_void() {}
+  void take() {}
 };
 
 }  // namespace detail
@@ -128,11 +132,12 @@ class Future {
   bool cancel() const { return state_->cancel(); }
 
   /// Calls `function(future)` once this future is ready, failed or not. Its result or exception goes to the returned
-  /// future, and a future that it returns is unwrapped.
+  /// future, and a future that it returns is unwrapped. That future may borrow the value and the captures, which are
+  /// kept until it is ready: so an endless loop should start its next round without returning it.
   template <class F>
   auto on_ready(F function) const {
     auto [job, result] = prepare(std::move(function));
-    detail::attach(state_, std::move(job));
+    detail::attach(state_, [job = std::move(job)] { job->run(job); });
     return result;
   }
 
@@ -149,10 +154,10 @@ class Future {
     using Held = std::conditional_t<std::is_constructible_v<std::decay_t<Executor>, Executor>, std::decay_t<Executor>,
                                     std::reference_wrapper<std::remove_reference_t<Executor>>>;
     auto [job, result] = prepare(taking_value(std::move(function)));
-    auto shared = std::make_shared<decltype(job)>(std::move(job));
-    detail::attach(state_, [held = Held(std::forward<Executor>(executor)), shared]() mutable {
+
+    detail::attach(state_, [held = Held(std::forward<Executor>(executor)), shared = std::move(job)]() mutable {
       try {
-        held([shared] { (*shared)(); });
+        held([shared] { shared->run(shared); });
       } catch (...) {
         shared->refuse(std::current_exception());
       }
@@ -177,10 +182,16 @@ class Future {
   /// A coroutine may return a future. It starts at once, on the calling thread.
   struct promise_type : detail::Returns<T> {
     promise_type() {}  // Not an aggregate, or it would be given the arguments.
-    Future get_return_object() { return Future(this->promise.state()); }
+    Future get_return_object() { return Future(promise.state()); }
     std::suspend_never initial_suspend() noexcept { return {}; }
-    std::suspend_never final_suspend() noexcept { return {}; }
-    void unhandled_exception() noexcept { this->promise.fail(std::current_exception()); }
+    void unhandled_exception() noexcept { error = std::current_exception(); }
+    std::suspend_never final_suspend() noexcept {
+      error ? promise.fail(error) : detail::fulfil(promise, [this] { return this->take(); });
+      return {};
+    }
+
+    detail::Promise<T> promise;
+    std::exception_ptr error;
   };
 
   /// For Towline's own use.
@@ -193,8 +204,11 @@ class Future {
   /// A continuation with its input and its output. Only the first of its calls and refusals counts.
   template <class F, class Value>
   struct Job {
-    void operator()() noexcept {
-      if (first()) detail::fulfil(promise, [this]() -> decltype(auto) { return std::invoke(function, input); });
+    Job(F&& continuation, Future source) : function(std::move(continuation)), input(std::move(source)) {}
+    void run(const std::shared_ptr<Job>& self) noexcept {
+      if (first())
+        detail::fulfil(
+            promise, [this]() -> decltype(auto) { return std::invoke(function, input); }, self);
     }
     void refuse(const std::exception_ptr& error) noexcept {
       if (first()) promise.fail(error);
@@ -210,8 +224,8 @@ class Future {
   template <class F>
   auto prepare(F function) const {
     using Value = typename detail::Unwrap<std::remove_cvref_t<std::invoke_result_t<F&, Future&>>>::Value;
-    Job<F, Value> job{std::move(function), *this};
-    Future<Value> result(job.promise.state());
+    auto job = std::make_shared<Job<F, Value>>(std::move(function), *this);
+    Future<Value> result(job->promise.state());
     return std::pair(std::move(job), std::move(result));
   }
 

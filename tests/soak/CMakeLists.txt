@@ -2,7 +2,8 @@ add_executable(towline-soak soak.cpp)
 target_include_directories(towline-soak PRIVATE ..)
 target_link_libraries(towline-soak PRIVATE towline::towline)
 # A sanitizer's own memory grows as the program runs.
-target_compile_definitions(towline-soak PRIVATE SANITIZED=$<BOOL:${TOWLINE_SANITIZE}>)
+string(LENGTH "${TOWLINE_SANITIZE}" sanitized)
+target_compile_definitions(towline-soak PRIVATE SANITIZED=$<BOOL:${sanitized}>)
 
 foreach(transport shm tcp)
   add_test(NAME soak.${transport} COMMAND ${PROJECT_SOURCE_DIR}/scripts/soak 2 ${transport})
