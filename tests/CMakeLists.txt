@@ -21,7 +21,7 @@ function(towline_add_test name)
   endforeach()
 endfunction()
 
-foreach(folder api engine endings soak cuda programs)
+foreach(folder api engine endings soak cuda programs docs)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
