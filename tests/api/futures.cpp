@@ -123,6 +123,40 @@ TEST_CASE("a continuation's future is unwrapped, and its value may be move-only"
   expect_failure(Errc::invalid_argument, unwrapped.then([](const Message&) { return Future<void>(); }), {"empty"});
 }
 
+TEST_CASE("a future that a continuation returns may borrow its value and captures") {
+  const Job job;
+  const Gate outer(job);
+  const Gate inner(job);
+  auto captured = std::make_shared<int>();
+  const std::weak_ptr<int> watched = captured;
+  const auto done =
+      outer.future().then([&inner, captured = std::move(captured)](const Message&) { return inner.future(); });
+  outer.open();
+  REQUIRE(!done.wait_for(100ms));
+  REQUIRE(!watched.expired());
+  inner.open();
+  done.get();
+}
+
+TEST_CASE("a coroutine's locals are gone when its future is ready") {
+  const Job job;
+  const Gate gate(job);
+  std::atomic<bool> gone = false;
+  const auto coroutine = [](Future<Message> awaited, std::atomic<bool>* flag) -> Future<int> {
+    const auto linger = [](std::atomic<bool>* target) {
+      std::this_thread::sleep_for(20ms);
+      *target = true;
+    };
+    const std::unique_ptr<std::atomic<bool>, decltype(linger)> local(flag, linger);
+    co_await awaited;
+    co_return 1;
+  };
+  const Future<int> result = coroutine(gate.future(), &gone);
+  gate.open();
+  REQUIRE(result.get() == 1);
+  REQUIRE(gone);
+}
+
 TEST_CASE("an error skips then, reaches on_ready, and keeps its type") {
   const Job job;
   const Gate gate(job);

@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <map>
+#include <optional>
 #include <stdexcept>
 #include <thread>
 
@@ -115,6 +116,17 @@ void exit_with_failure() {
   require_usable(runtime.world());
   if (runtime.world().rank() == 1) std::exit(3);
   runtime.world().recv_message(any_source).wait();
+  stay();
+}
+
+/// Statics are destroyed in the reverse order of their construction, before or after the library's exit handler.
+void fail_with_static_runtimes() {
+  static std::optional<Runtime> filled_later;
+  filled_later.emplace();
+  static const Runtime plain;
+  require_usable(plain.world());
+  if (plain.world().rank() == 1) std::exit(3);
+  plain.world().recv_message(any_source).wait();
   stay();
 }
 
@@ -467,6 +479,7 @@ int main(int argc, char** argv) {
       {"throw_in_barrier", throw_in_barrier},
       {"uncaught_throw", uncaught_throw},
       {"exit_with_failure", exit_with_failure},
+      {"fail_with_static_runtimes", fail_with_static_runtimes},
       {"bad_setting_on_one_rank", bad_setting_on_one_rank},
       {"killed_peer", killed_peer},
       {"exit_in_main", exit_in_main},
