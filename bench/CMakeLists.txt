@@ -30,6 +30,9 @@ include(nvcc.cmake)
 add_executable(towline-bench
   bandwidth.cpp collectives.cpp command_line.cpp contest.cpp idle.cpp latency.cpp main.cpp memory.cpp overlap.cpp
   rate.cpp report.cpp scale.cpp steady.cpp)
+set_target_properties(towline-bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)
+# It replaces operator new, which must not be inlined into the others.
+set_source_files_properties(memory.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(towline-bench PRIVATE towline_job CLI11::CLI11)
 # Nothing here is timed, and optimising CLI11 takes longer than compiling the rest.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -8,7 +8,7 @@
 namespace bench {
 namespace {
 
-enum Figure : std::uint8_t { communication, compute, both };
+enum OverlapFigure : std::uint8_t { communication, compute, both };
 
 constexpr double tolerance = 0.05;  // How far compute alone may stray from its calibration.
 constexpr int attempts = 3;

@@ -1,8 +1,9 @@
 add_executable(towline-test-api job.cpp collectives.cpp futures.cpp messages.cpp mistakes.cpp runtime.cpp)
+set_target_properties(towline-test-api PROPERTIES UNITY_BUILD ON)
 target_link_libraries(towline-test-api PRIVATE towline::towline towline_test_main MPI::MPI_CXX Boost::headers)
 # Optimising Catch2's assertions takes far longer than running them. The time goes to the library and to job.cpp.
-set_source_files_properties(collectives.cpp futures.cpp messages.cpp mistakes.cpp runtime.cpp
-  PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(towline-test-api PRIVATE -O0)
+set_source_files_properties(job.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # job.hpp explains the tags.
 set(api $<TARGET_FILE:towline-test-api>)
@@ -14,9 +15,8 @@ towline_add_test(api RANKS 4 5 COMMAND ${api} "[sweep]")
 towline_add_test(api.tiny RANKS 3 COMMAND ${api} "~[settings]~[defaults]~[long]~[large]"
   ENVIRONMENT TOWLINE_QUEUE_CAPACITY=2 TOWLINE_CREDIT_BYTES=512 TOWLINE_EAGER_BYTES=16 TOWLINE_CHUNK_BYTES=256
               TOWLINE_WINDOW_CHUNKS=1 TOWLINE_SMALL_COLLECTIVE_BYTES=64)
-# It needs 5 GiB, so it runs only with `ctest -C large -L large`.
-add_test(NAME api.large.np2 CONFIGURATIONS large COMMAND ${towline_launch} 2 ${api} "[large]")
-set_tests_properties(api.large.np2 PROPERTIES TIMEOUT 600 LABELS large ENVIRONMENT MPIEXEC=${MPIEXEC_EXECUTABLE})
+# It needs 5 GiB.
+towline_add_test(api.large RANKS 2 COMMAND ${api} "[large]" LABELS large TIMEOUT 600)
 
 add_executable(towline-test-one-mpi-thread one_mpi_thread.cpp)
 target_link_libraries(towline-test-one-mpi-thread PRIVATE towline::towline MPI::MPI_CXX)

@@ -17,6 +17,7 @@ add_executable(towline_test_cuda
   gpu.cpp operations.cpp driver_test.cpp faults_test.cpp footprint_test.cpp gates_test.cpp operations_test.cpp)
 target_link_libraries(towline_test_cuda PRIVATE towline::towline towline_test_main)
 add_executable(towline_with_gpu with_gpu.cpp)
+set_target_properties(towline_simulated_cuda towline_test_cuda PROPERTIES UNITY_BUILD ON)
 foreach(target towline_test_cuda towline_with_gpu)
   target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
