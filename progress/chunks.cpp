@@ -45,6 +45,7 @@ bool Chunks::pump() {
       moved = true;
     }
     if (!lane.unposted.empty() && 2 * lane.posted < window) {
+      ++lane.posted;
       post(take_front(lane.unposted));
       moved = true;
     }
@@ -121,7 +122,8 @@ void Chunks::pull(Chunk& chunk, std::size_t offset, std::byte* landing) {
   chunk.data = landing;
 
   const Transfer& transfer = *chunk.transfer;
-  // A transfer of one chunk has nothing to pipeline, and should not queue behind those that do.
+  // A transfer of one chunk has nothing to pipeline, and should not queue behind those that do. It does not count
+  // as posted: it would hold up an earlier chunk, which may have the pinned slot that its sender needs.
   chunk.bytes == transfer.bytes ? post(chunk) : lane_of(transfer).unposted.push_back(chunk);
   engine_.outbox.post(transfer.peer, {{.verb = Verb::pull,
                                        .source = chunk.slot,
@@ -133,12 +135,12 @@ void Chunks::pull(Chunk& chunk, std::size_t offset, std::byte* landing) {
 void Chunks::post(Chunk& chunk) {
   if (chunk.data == nullptr)
     chunk.data = chunk.scratch = static_cast<std::byte*>(engine_.recycler.allocate(chunk.bytes));
-  ++lane_of(*chunk.transfer).posted;
+
   engine_.transport.receive_chunk(chunk.transfer->peer, chunk.slot, {chunk.data, chunk.bytes}, chunk);
 }
 
 void Chunks::landed(Chunk& chunk, std::size_t received) {
-  --lane_of(*chunk.transfer).posted;
+  if (chunk.bytes != chunk.transfer->bytes) --lane_of(*chunk.transfer).posted;
   free_slots_.push_back(std::exchange(chunk.slot, -1));
   engine_.counters.bytes_received += received;
   // An empty chunk means that the send failed. The transfer can then never complete, and the reason is on its way.
