@@ -33,7 +33,7 @@ bool Gates::test(Request& request) {
     while (request.gated()) {
       if (!request.gates[0]->fired()) return false;
       request.gates[0].reset();
-      std::ranges::rotate(request.gates, request.gates.begin() + 1);
+      std::rotate(request.gates.begin(), request.gates.begin() + 1, request.gates.end());
     }
   } catch (const Error& error) {
     request.gate_hook.unlink();

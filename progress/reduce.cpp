@@ -22,7 +22,7 @@ using detail::Type;
 /// A NaN's payload would depend on the order of the operands.
 template <class F>
 INLINE F canonical(F value) {
-  return value != value ? std::numeric_limits<F>::quiet_NaN() : value;
+  return __builtin_isnan(value) ? std::numeric_limits<F>::quiet_NaN() : value;
 }
 
 /// The two selections differ only for zeros of both signs and for NaN. Their bits together are then -0, or a NaN.

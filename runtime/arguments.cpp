@@ -146,7 +146,7 @@ class Checker {
     const auto mine = static_cast<std::size_t>(take_counts(counts, whole, whole_name));
     if (mine != part.count) refuse("`{}` has {} elements, but this rank's count is {}", part_name, part.count, mine);
     const auto first = counts.values().begin();
-    check_overlap(part, whole, std::accumulate(first, first + channel_.rank, std::size_t{0}));
+    check_overlap(part, whole, std::accumulate(first, first + channel_.rank, std::int64_t{0}));
   }
 
   /// Returns this rank's own count.

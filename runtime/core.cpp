@@ -33,10 +33,9 @@ std::shared_ptr<Core> Core::start(const Config& config, std::optional<MPI_Comm> 
   process::start_mpi(resolved, !communicator);
   check_direct_mode(resolved);
   // A forked child must leave alone the thread, the locks and the GPUs that it has only a picture of.
-  const std::shared_ptr<Core> core(new Core(std::move(resolved), communicator.value_or(MPI_COMM_WORLD)),
-                                   [](Core* last) {
-                                     if (!in_forked_child()) delete last;
-                                   });
+  std::shared_ptr<Core> core(new Core(std::move(resolved), communicator.value_or(MPI_COMM_WORLD)), [](Core* last) {
+    if (!in_forked_child()) delete last;
+  });
   process::add(core);
   return core;
 }
