@@ -7,6 +7,7 @@ target_link_libraries(towline_test_main PUBLIC Catch2::Catch2)
 target_compile_definitions(towline_test_main PUBLIC TOWLINE_CATCH_MAJOR=${Catch2_VERSION_MAJOR})
 
 set(towline_launch ${CMAKE_CURRENT_SOURCE_DIR}/support/launch)
+set(towline_shared_mpi TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/tsan-shared-mpi.supp)
 
 # Runs a command on real MPI ranks under a timeout, as <name>.np<ranks> for each count. 0 ranks means no launcher.
 function(towline_add_test name)

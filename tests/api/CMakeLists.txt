@@ -7,13 +7,19 @@ set_source_files_properties(job.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # job.hpp explains the tags.
 set(api $<TARGET_FILE:towline-test-api>)
-towline_add_test(api RANKS 0 COMMAND ${api} "~[two]~[three]~[large]")
-towline_add_test(api RANKS 2 COMMAND ${api} "~[three]~[settings]~[large]")
-towline_add_test(api RANKS 3 COMMAND ${api} "~[settings]~[long]~[large]")
-towline_add_test(api RANKS 1 COMMAND ${api} "[sweep]~[two]~[three]")
-towline_add_test(api RANKS 4 5 COMMAND ${api} "[sweep]")
+towline_add_test(api RANKS 0 COMMAND ${api} "~[two]~[three]~[large]"
+  ENVIRONMENT ${towline_shared_mpi})
+towline_add_test(api RANKS 2 COMMAND ${api} "~[three]~[settings]~[large]"
+  ENVIRONMENT ${towline_shared_mpi})
+towline_add_test(api RANKS 3 COMMAND ${api} "~[settings]~[long]~[large]"
+  ENVIRONMENT ${towline_shared_mpi})
+towline_add_test(api RANKS 1 COMMAND ${api} "[sweep]~[two]~[three]"
+  ENVIRONMENT ${towline_shared_mpi})
+towline_add_test(api RANKS 4 5 COMMAND ${api} "[sweep]"
+  ENVIRONMENT ${towline_shared_mpi})
 towline_add_test(api.tiny RANKS 3 COMMAND ${api} "~[settings]~[defaults]~[long]~[large]"
-  ENVIRONMENT TOWLINE_QUEUE_CAPACITY=2 TOWLINE_CREDIT_BYTES=512 TOWLINE_EAGER_BYTES=16 TOWLINE_CHUNK_BYTES=256
+  ENVIRONMENT ${towline_shared_mpi}
+              TOWLINE_QUEUE_CAPACITY=2 TOWLINE_CREDIT_BYTES=512 TOWLINE_EAGER_BYTES=16 TOWLINE_CHUNK_BYTES=256
               TOWLINE_WINDOW_CHUNKS=1 TOWLINE_SMALL_COLLECTIVE_BYTES=64)
 # It needs 5 GiB.
 towline_add_test(api.large RANKS 2 COMMAND ${api} "[large]" LABELS large TIMEOUT 600)

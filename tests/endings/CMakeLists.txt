@@ -20,7 +20,7 @@ endfunction()
 add_ending(throw_in_barrier failure RANKS 3 OUTPUT "gave up: the data set is missing" "caught peer_left.*rank 1")
 add_ending(uncaught_throw failure RANKS 3 OUTPUT "the data set is missing")
 add_ending(exit_with_failure failure)
-add_ending(fail_with_static_runtimes failure)
+add_ending(fail_with_static_runtimes failure ENVIRONMENT ${towline_shared_mpi})
 add_ending(bad_setting_on_one_rank failure OUTPUT "gave up: TOWLINE_TIMEOUT")
 add_ending(killed_peer failure RANKS 3)
 
