@@ -8,6 +8,8 @@
 namespace towline {
 namespace {
 
+constexpr Time slow_landing = std::chrono::microseconds(250);
+
 bool between_devices(const Transfer& transfer) {
   return transfer.from.device != nullptr && transfer.to.device != nullptr;
 }
@@ -39,12 +41,15 @@ bool Chunks::pump() {
   const std::size_t window = engine_.config.window_chunks;
   for (std::size_t i = 0; i < busy_lanes_.size();) {
     Lane& lane = *busy_lanes_[i];
-    // A local copy is over as soon as it starts, so the count of turns is what keeps this loop short.
-    for (std::size_t turn = 0; turn < window && lane.chunks < window && !lane.wanting.empty(); ++turn) {
+    // A local copy is done as it starts, so one a turn keeps the turn short.
+    const std::size_t most = &lane == &lanes_.back() ? 1 : window;
+    for (std::size_t started = 0; started < most && lane.chunks < window && !lane.wanting.empty(); ++started) {
       start(take_front(lane.wanting));
       moved = true;
     }
-    if (!lane.unposted.empty() && 2 * lane.posted < window) {
+    if (lane.posted == 0) lane.posted_since = engine_.now;
+    const bool slow = engine_.now - lane.posted_since >= slow_landing;
+    if (!lane.unposted.empty() && (slow ? 2 * lane.posted < window : lane.posted == 0)) {
       ++lane.posted;
       post(take_front(lane.unposted));
       moved = true;

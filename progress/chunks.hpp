@@ -21,9 +21,9 @@ inline Memory destination(Transfer& transfer, std::size_t end) {
 /// Brings transfers in, a chunk at a time. Each peer has a window of chunks, which its transfers take turns at, so a
 /// small one is never stuck behind a large one.
 ///
-/// Chunks are pulled a whole window ahead, but receives are posted for only half of it, and one a turn. On shared
-/// memory MPI copies as the receive is posted: so the next chunk is always on offer, neither rank waits for the other's
-/// turn, and a reduction finds its operand in the cache.
+/// Chunks are pulled a whole window ahead, but their receives are posted one at a time. On shared memory MPI copies as
+/// the receive is posted: so the next chunk is always on offer, neither rank waits long for the other's turn, and a
+/// reduction finds its operand in the cache. If a chunk is slow to land, up to half the window is posted.
 ///
 /// A chunk is loaded (from the wire, the GPU or both), combined if it reduces, and stored. A plain chunk between host
 /// buffers lands where it belongs, and skips the rest.
@@ -63,6 +63,7 @@ class Chunks {
     List<Chunk, &Chunk::hook> unposted;
     std::size_t chunks = 0;
     std::size_t posted = 0;
+    Time posted_since{};  ///< When `posted` was last zero.
     bool busy = false;
   };
 

@@ -1,6 +1,9 @@
 #include "progress/pacer.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
+#include <ctime>
 #include <thread>
 
 #include "progress/engine.hpp"
@@ -22,7 +25,18 @@ constexpr Time idle_tick = 20ms;
 constexpr Time long_yield = 300us;
 constexpr Time assume_contended = 100ms;
 
+Time process_cpu_time() {
+  timespec time{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + Time(time.tv_nsec);
+}
+
 }  // namespace
+
+Pacer::Pacer(const Config& config, Inbox& inbox) : config_(config), inbox_(inbox) {
+  cpu_set_t cpus;
+  shares_only_core_ = config.progress_cpu < 0 && sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1;
+}
 
 void Pacer::hand_over() const {
   if (!config_.spin) std::this_thread::yield();
@@ -33,17 +47,28 @@ void Pacer::wait(const Engine& engine, Time now) {
   const bool awaited = yielding_waiters.load(std::memory_order_relaxed) > 0;
   if (awaited) contended_until_ = {};
   // Chunks are on their way for milliseconds, and each wake-up takes tens of microseconds from the compute.
-  const bool beside_compute = now < contended_until_ && (engine.chunks.on_the_wire() || !engine.sender.idle());
+  const bool moving = engine.chunks.on_the_wire() || !engine.sender.idle();
+  const bool beside_compute = moving && now < contended_until_;
 
   if (config_.spin || (idle < keep_core && (awaited || beside_compute))) return;
-  if (beside_compute) return inbox_.sleep(config_.max_sleep);
+  if (beside_compute) return sleep(config_.max_sleep, moving);
   if (idle < stay_awake) {
     std::this_thread::yield();
     if (steady_now() - now > long_yield) contended_until_ = now + assume_contended;
     return;
   }
   const bool waiting = engine.busy() || engine.departure.ending();
-  inbox_.sleep(std::min(idle / sleep_divisor, waiting ? config_.max_sleep : std::max(idle_tick, config_.max_sleep)));
+  sleep(std::min(idle / sleep_divisor, waiting ? config_.max_sleep : std::max(idle_tick, config_.max_sleep)), moving);
+}
+
+/// The scheduler often turns a yield down, so compute is also told by the CPU time that passes during a sleep.
+void Pacer::sleep(Time span, bool moving) {
+  if (!moving || !shares_only_core_) return inbox_.sleep(span);
+  const Time start = steady_now();
+  const Time used = process_cpu_time();
+  inbox_.sleep(span);
+  const Time end = steady_now();
+  contended_until_ = process_cpu_time() - used > (end - start) * 3 / 4 ? end + assume_contended : Time{};
 }
 
 }  // namespace towline

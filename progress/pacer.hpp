@@ -12,7 +12,7 @@ struct Engine;
 /// it polls while work is recent, yields, and then sleeps ever longer. Beside compute it wakes as seldom as it can.
 class Pacer {
  public:
-  Pacer(const Config& config, Inbox& inbox) : config_(config), inbox_(inbox) {}
+  Pacer(const Config& config, Inbox& inbox);
 
   void worked() { last_work_ = steady_now(); }
   /// Someone's future has become ready.
@@ -21,8 +21,11 @@ class Pacer {
   void wait(const Engine& engine, Time now);
 
  private:
+  void sleep(Time span, bool moving);
+
   const Config& config_;
   Inbox& inbox_;
+  bool shares_only_core_;
   Time last_work_ = steady_now();
   Time contended_until_{};
 };

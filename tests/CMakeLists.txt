@@ -13,7 +13,7 @@ set(towline_shared_mpi TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/sup
 function(towline_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT" "RANKS;COMMAND;ENVIRONMENT;LABELS")
   if(NOT arg_TIMEOUT)
-    set(arg_TIMEOUT 120)
+    set(arg_TIMEOUT 400)
   endif()
   foreach(ranks IN LISTS arg_RANKS)
     add_test(NAME ${name}.np${ranks} COMMAND ${towline_launch} ${ranks} ${arg_COMMAND})

@@ -22,7 +22,7 @@ struct Config {
   std::size_t small_collective_bytes = 32 << 10;
 
   /// Chunks on their way from one peer at a time.
-  std::size_t window_chunks = 8;
+  std::size_t window_chunks = 16;
   /// Requests that can wait for the progress thread before a submitter has to.
   std::size_t queue_capacity = 8192;
 
