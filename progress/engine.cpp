@@ -214,6 +214,7 @@ std::vector<Pending> Engine::list_pending() const {
   }
   std::ranges::sort(requests, {}, &Request::serial);
   std::vector<Pending> result;
+  result.reserve(requests.size());
   for (const Request* request : requests) {
     result.push_back({request->channel->name, describe(request->signature, request->text),
                       request->failing ? "failing" : name_of(request->phase), now - request->start});
