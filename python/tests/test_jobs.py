@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import torch
 
 from towline._build import MPIRUN
 
@@ -72,13 +73,24 @@ def assert_clean_pair(output: str) -> None:
     assert "Traceback" not in output and "terminate called" not in output
 
 
-@pytest.mark.parametrize(
-    ("ranks", "names"), [(3, "collectives work threads mistakes streams"), (4, "training")], ids=["calls", "training"]
-)
-def test_on_every_rank(ranks: int, names: str) -> None:
+def run_on_every_rank(names: str, marker: str) -> None:
+    ranks = 4 if names == "training" else 3
     files = [HERE / "ranks" / f"test_{name}.py" for name in names.split()]
-    output = run([*mpirun(ranks), "-m", "pytest", "-xq", "-p", "no:cacheprovider", *files], seconds=400)
+    options = ["-q", "--maxfail=4", "--tb=short", "--durations=3", "-p", "no:cacheprovider", "-m", marker]
+    output = run([*mpirun(ranks), "-m", "pytest", *options, *files], seconds=400)
     assert len(re.findall(r"\d+ passed", output)) == ranks
+
+
+@pytest.mark.parametrize("names", ["collectives work threads mistakes worlds", "training"], ids=["calls", "training"])
+def test_cpu_tensors(names: str) -> None:
+    run_on_every_rank(names, "not gpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("names", ["collectives", "work threads mistakes", "streams", "worlds", "training"])
+def test_cuda_tensors(names: str) -> None:
+    run_on_every_rank(names, "gpu")
 
 
 def test_mpirun_exits_cleanly_with_listeners_and_a_callback_blocked() -> None:

@@ -1,6 +1,7 @@
 """Every rank of one job runs these tests, in step. `import torch` takes seconds, so they share the job."""
 
 import faulthandler
+import os
 from collections.abc import Iterator
 from datetime import timedelta
 
@@ -9,12 +10,18 @@ import torch
 import torch.distributed as dist
 
 
+def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+    """After a failure the ranks may be out of step, and the job may not live to print its summary."""
+    if report.failed:
+        os.write(2, f"\nFAILED on rank {os.environ.get('RANK')}: {report.nodeid}\n{report.longreprtext}\n".encode())
+
+
 @pytest.fixture(autouse=True)
 def default_group() -> Iterator[None]:
     torch.set_num_threads(1)
     if not dist.is_initialized():
-        dist.init_process_group("towline", timeout=timedelta(seconds=100))
-    faulthandler.dump_traceback_later(120, exit=True, file=2)
+        dist.init_process_group("towline", timeout=timedelta(seconds=60))
+    faulthandler.dump_traceback_later(90, exit=True, file=2)
     yield
     faulthandler.cancel_dump_traceback_later()
 
@@ -37,7 +44,7 @@ def gpu(rank: int) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request: pytest.FixtureRequest) -> torch.device:
     chosen: torch.device = request.getfixturevalue("gpu") if request.param == "cuda" else torch.device("cpu")
     return chosen

@@ -46,7 +46,7 @@ def assert_same(actual: Tensor | list[Tensor], expected: Tensor | list[Tensor]) 
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "strided", "empty"])
-def test_moving_collectives_carry_every_dtype(rank: int, size: int, device: torch.device, layout: str) -> None:
+def test_every_dtype_is_moved(rank: int, size: int, device: torch.device, layout: str) -> None:
     columns = 0 if layout == "empty" else 3
     root = size - 1
 
@@ -59,6 +59,11 @@ def test_moving_collectives_carry_every_dtype(rank: int, size: int, device: torc
         slices = [list(each.split(2)) for each in inputs]
         mine = inputs[rank]
         blank = torch.zeros_like(mine)
+
+        data = placed(blank)
+        dist.isend(placed(mine), (rank + 1) % size)
+        dist.recv(data, (rank - 1) % size)
+        assert_same(data, inputs[rank - 1])
 
         data = placed(mine)
         dist.broadcast(data, root)
@@ -126,8 +131,8 @@ def test_every_op_on_every_dtype_is_right_or_refused(rank: int, size: int, devic
             check(data, expected)
 
 
-def test_types_that_torch_cannot_copy_are_moved_but_not_reduced(rank: int) -> None:
-    raw = torch.full((2, 3), rank + 1, dtype=torch.uint8)
+def test_types_that_torch_cannot_copy_are_moved_but_not_reduced(rank: int, device: torch.device) -> None:
+    raw = torch.full((2, 3), rank + 1, dtype=torch.uint8, device=device)
     dist.broadcast(raw.view(torch.bits8).t(), 0)
     assert raw.tolist() == [[1] * 3] * 2
     with pytest.raises(dist.DistBackendError, match="Bits8 can be moved, but not reduced"):
@@ -160,12 +165,12 @@ def test_ranks_may_lay_one_tensor_out_differently(rank: int, size: int, device: 
     assert torch.equal(data, values * size)
 
 
-def test_autograd_and_inference_tensors_are_written(size: int) -> None:
-    parameter = torch.nn.Parameter(torch.ones(2, 3).t())
+def test_autograd_and_inference_tensors_are_written(size: int, device: torch.device) -> None:
+    parameter = torch.nn.Parameter(torch.ones(2, 3, device=device).t())
     with torch.no_grad():
         dist.all_reduce(parameter)
     with torch.inference_mode():
-        frozen = torch.ones(2, 3).t()
+        frozen = torch.ones(2, 3, device=device).t()
         work = dist.all_reduce(frozen, async_op=True)
     work.wait()
     assert parameter.tolist() == frozen.tolist() == [[size] * 2] * 3
@@ -232,8 +237,8 @@ def test_sparse_tensors_are_summed(rank: int, size: int, device: torch.device) -
         torch.testing.assert_close(data.to_dense().cpu(), torch.stack(inputs).sum(0) / divisor)
 
 
-def test_object_collectives(rank: int, size: int) -> None:
-    objects = [{"rank": each, "text": "é" * 5000 * each} for each in range(size)]
+def test_object_collectives(rank: int, size: int, device: torch.device) -> None:
+    objects = [{"rank": torch.tensor(each, device=device), "text": "é" * 5000 * each} for each in range(size)]
     gathered: list[Any] = [None] * size
     dist.all_gather_object(gathered, objects[rank])
     assert gathered == objects
@@ -243,16 +248,27 @@ def test_object_collectives(rank: int, size: int) -> None:
     assert gathered == (objects if rank == 0 else [None] * size)
 
     one: list[Any] = [objects[rank]]
-    dist.broadcast_object_list(one, 1)
+    dist.broadcast_object_list(one, 1, device=device)
     assert one == [objects[1]]
     dist.scatter_object_list(one, objects if rank == 0 else None)
     assert one == [objects[rank]]
 
     if rank == 1:
-        dist.send_object_list(one, 0)
+        dist.send_object_list(one, 0, device=device)
     elif rank == 0:
-        assert dist.recv_object_list(one, 1) == 1
+        assert dist.recv_object_list(one, 1, device=device) == 1
         assert one == [objects[1]]
+
+
+def test_empty_and_strided_tensors_are_reduced(rank: int, size: int, device: torch.device) -> None:
+    for rows in (0, 3):
+        memory = torch.ones(rows * size, 4, device=device)
+        dist.all_reduce(memory[:, 0])
+        dist.reduce(memory[:, 1], 0)
+        part = torch.zeros(rows, 2, device=device)
+        dist.reduce_scatter_tensor(part[:, 1], memory[:, 2])
+        assert memory.tolist() == [[size, size if rank == 0 else 1, 1, 1]] * rows * size
+        assert part.tolist() == [[0, size]] * rows
 
 
 def test_a_barrier_ends_the_collectives_before_it(size: int, device: torch.device) -> None:
@@ -268,7 +284,7 @@ def test_the_profiler_sees_operations() -> None:
     assert "towline:all_reduce" in {event.name for event in profile.events() or []}
 
 
-def test_tensors_beyond_two_gibibytes(rank: int) -> None:
+def test_tensors_beyond_two_gibibytes(rank: int, device: torch.device) -> None:
     with open("/proc/meminfo") as lines:
         free_kib = torch.tensor(next(int(line.split()[1]) for line in lines if line.startswith("MemAvailable")))
     dist.all_reduce(free_kib, ReduceOp.MIN)
@@ -277,9 +293,9 @@ def test_tensors_beyond_two_gibibytes(rank: int) -> None:
     pair: Any = dist.new_group([0, 1])
     if rank > 1:
         return
-    data = torch.empty(2**31 + 5, dtype=torch.uint8)
+    data = torch.empty(2**31 + 5, dtype=torch.uint8, device=device)
     places = [0, 2**31 - 1, 2**31, -1]
-    data[places] = torch.tensor([1, 2, 3, 4], dtype=torch.uint8) * (1 - rank)
+    data[places] = torch.tensor([1, 2, 3, 4], dtype=torch.uint8, device=device) * (1 - rank)
     dist.recv(data, 0) if rank == 1 else dist.send(data, 1)
     dist.all_reduce(data, group=pair)
     data[places] += rank

@@ -1,11 +1,15 @@
 """CUDA tensors are ordered after the caller's current stream. The other files cover their values."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pytest
 import torch
 import torch.distributed as dist
 
+import towline
+
+pytestmark = pytest.mark.gpu
 SLOW_CYCLES = 300_000_000
 
 
@@ -57,3 +61,71 @@ def test_unrelated_cuda_calls_go_on_beside_collectives(rank: int, size: int, gpu
         dist.send(torch.zeros(1), other)
     assert all(work.wait() for work in works)
     assert [whole.tolist() for whole in wholes] == [list(range(size))] * 2
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("side", [False, True], ids=["default stream", "side stream"])
+def test_a_result_is_visible_to_every_stream(size: int, gpu: torch.device, step: int, side: bool) -> None:
+    data = torch.zeros(step << 20, device=gpu)[::step]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream() if side else None):
+        torch.cuda._sleep(SLOW_CYCLES)
+        data.fill_(1)
+        work = dist.all_reduce(data, async_op=True)
+    work.wait()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert data.unique().tolist() == [size]
+
+
+def test_a_future_carries_the_kernels_of_its_callbacks(size: int, gpu: torch.device) -> None:
+    def double_slowly(done: Any) -> Any:
+        torch.cuda._sleep(SLOW_CYCLES)
+        return done.value()[0] * 2
+
+    data = torch.ones(1 << 20, device=gpu)
+    doubled = dist.all_reduce(data, async_op=True).get_future().then(double_slowly)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert doubled.wait().unique().tolist() == [2 * size]
+
+
+def test_a_transfer_waits_for_no_kernel_that_came_after_it(rank: int, gpu: torch.device) -> None:
+    data = torch.full((1 << 18,), float(rank), device=gpu)
+    dist.all_reduce(data.clone())  # A GPU's first use may wait for the whole device.
+    if rank == 0:
+        torch.cuda._sleep(5 * SLOW_CYCLES)
+        work: Any = dist.isend(data, 1)
+        assert not torch.cuda.current_stream().query()
+        torch.cuda._sleep(15 * SLOW_CYCLES)
+        work.wait()
+        assert not torch.cuda.current_stream().query()
+        torch.cuda.synchronize()
+    elif rank == 1:
+        received = torch.ones(1 << 18)
+        dist.recv(received, 0)
+        assert not received.any()
+    dist.barrier()
+
+
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_graph_capture_is_refused(size: int, gpu: torch.device) -> None:
+    data = torch.ones(1, device=gpu)
+    dist.all_reduce(data)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(dist.DistBackendError, match="captur"):
+        dist.all_reduce(data)
+    dist.all_reduce(data)
+    assert data.item() == size * size
+
+
+def test_one_call_cannot_mix_devices(size: int, gpu: torch.device) -> None:
+    with pytest.raises(dist.DistBackendError, match="tensors on both"):
+        dist.all_gather_into_tensor(torch.empty(size), torch.ones(1, device=gpu))
+
+
+def test_a_new_thread_makes_no_context_on_another_gpu(size: int, gpu: torch.device) -> None:
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    data = torch.ones(3, 2, device=gpu).t()
+    with ThreadPoolExecutor() as threads:
+        threads.submit(dist.all_reduce, data, group=towline.channel("new thread")).result()
+    assert data.unique().tolist() == [size]
+    assert [each for each in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(each)] == [gpu.index]

@@ -115,7 +115,7 @@ def test_a_gloo_group_works_beside_ours(rank: int, size: int) -> None:
     dist.barrier()
 
 
-def test_callbacks_may_block_on_further_collectives(size: int) -> None:
+def test_callbacks_may_block_on_further_collectives(size: int, device: torch.device) -> None:
     def again(index: int) -> Any:
         group = towline.channel(f"callback {index}")
 
@@ -123,7 +123,7 @@ def test_callbacks_may_block_on_further_collectives(size: int) -> None:
             second = dist.all_reduce(done.value()[0], group=group, async_op=True)
             return float(second.get_future().wait()[0])
 
-        return dist.all_reduce(torch.ones(1), group=group, async_op=True).get_future().then(callback)
+        return dist.all_reduce(torch.ones(1, device=device), group=group, async_op=True).get_future().then(callback)
 
     assert torch.futures.wait_all([again(index) for index in range(8)]) == [size * size] * 8
 
@@ -139,8 +139,8 @@ def test_a_listener_outlasts_the_timeout_of_its_group(rank: int) -> None:
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_is_refused_and_harms_nothing(rank: int, size: int) -> None:
-    data = torch.ones(1 << 20)
+def test_a_forked_child_is_refused_and_harms_nothing(size: int, device: torch.device) -> None:
+    data = torch.ones(1 << 20, device=device)
     work = dist.all_reduce(data, async_op=True)
     if (child := os.fork()) == 0:
         try:
@@ -152,46 +152,3 @@ def test_a_forked_child_is_refused_and_harms_nothing(rank: int, size: int) -> No
     assert os.waitpid(child, 0)[1] == 0
     work.wait()
     assert data.unique().tolist() == [size]
-
-
-def test_destroying_wakes_a_listener_and_a_new_init_starts_clean(rank: int, size: int) -> None:
-    dist.send(torch.tensor([-1]), (rank + 1) % size, tag=9)
-    old_channel = towline.channel("kept")
-    listener: Any = dist.irecv(torch.zeros(1), group=old_channel)
-    with ThreadPoolExecutor() as threads:
-        listening = threads.submit(listener.wait)
-        dist.barrier()
-        dist.destroy_process_group()
-        with pytest.raises(dist.DistBackendError, match=r"towline shutdown: .* was destroyed"):
-            listening.result()
-    with pytest.raises(dist.DistBackendError, match="was destroyed"):
-        old_channel.barrier()
-
-    dist.init_process_group("towline")
-    assert towline.channel("kept") is not old_channel
-    data = torch.tensor([rank])
-    dist.isend(data.clone(), (rank + 1) % size, tag=9)
-    dist.recv(data, (rank - 1) % size, tag=9)
-    assert data.item() == (rank - 1) % size
-
-
-def test_a_group_splits(rank: int) -> None:
-    # As device_id= would. torch 2.11 splits only such a group, and that argument takes only a GPU there.
-    world: Any = dist.group.WORLD
-    world.bound_device_id = torch.device("cpu", 0)
-    pair: Any = dist.split_group(split_ranks=[[0, 1]])
-    if rank < 2:
-        data = torch.tensor([rank + 1])
-        dist.all_reduce(data, group=pair)
-        assert data.item() == 3
-    dist.destroy_process_group()
-
-
-def test_towline_groups_work_in_a_mixed_world(rank: int, size: int) -> None:
-    dist.destroy_process_group()
-    dist.init_process_group("cpu:towline,cuda:gloo")
-    count = torch.ones(1)
-    dist.all_reduce(count)
-    dist.all_reduce(count, group=towline.channel("mixed"))
-    assert count.item() == size * size
-    dist.destroy_process_group()

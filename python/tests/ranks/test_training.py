@@ -10,7 +10,7 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.distributed.checkpoint as checkpoint
 from torch import Tensor, nn
-from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook, quantization_hooks
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
@@ -65,6 +65,22 @@ def test_ddp_hooks_match_gloo(rank: int, size: int, device: torch.device, hook: 
     torch.testing.assert_close(results[0], results[1], rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("hook", [default_hooks.bf16_compress_hook, quantization_hooks.quantization_pertensor_hook])
+def test_lossy_ddp_hooks_stay_near_one_process(rank: int, size: int, gpu: torch.device, hook: Any) -> None:
+    model = DistributedDataParallel(network(gpu))
+    model.register_comm_hook(None, hook)
+    actual = train(model, batches(gpu)[:, rank::size])
+    torch.testing.assert_close(actual, train(network(gpu), batches(gpu)), rtol=0, atol=1e-3)
+
+
+@pytest.mark.gpu
+def test_synchronised_batch_norm_matches_one_process(rank: int, size: int, gpu: torch.device) -> None:
+    model = DistributedDataParallel(network(gpu).insert(2, nn.SyncBatchNorm(32, device=gpu)))
+    expected = train(network(gpu).insert(2, nn.BatchNorm1d(32, device=gpu)), batches(gpu))
+    torch.testing.assert_close(train(model, batches(gpu)[:, rank::size]), expected, rtol=1e-3, atol=1e-4)
+
+
 def test_ddp_with_sparse_gradients(rank: int, size: int, device: torch.device) -> None:
     torch.manual_seed(0)
     model = nn.Embedding(50, 4, sparse=True).to(device)
@@ -74,9 +90,9 @@ def test_ddp_with_sparse_gradients(rank: int, size: int, device: torch.device) -
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:This DataLoader will create")
-def test_forked_loader_workers_leave_traffic_alone(size: int) -> None:
+def test_forked_loader_workers_leave_traffic_alone(size: int, device: torch.device) -> None:
     dataset = torch.utils.data.TensorDataset(torch.arange(64.0))
-    data = torch.ones(1 << 22)
+    data = torch.ones(1 << 22, device=device)
     work = dist.all_reduce(data, async_op=True)
     total = torch.zeros(())
     for (batch,) in torch.utils.data.DataLoader(dataset, 8, num_workers=2, multiprocessing_context="fork"):
@@ -140,11 +156,11 @@ def test_a_pipeline_matches_one_process(rank: int, size: int, device: torch.devi
     torch.testing.assert_close(*([each.grad for each in net[rank].parameters()] for net in (model, reference)))
 
 
-def test_a_checkpoint_is_saved_beside_other_collectives(size: int, tmp_path: Path) -> None:
+def test_a_checkpoint_is_saved_beside_other_collectives(size: int, device: torch.device, tmp_path: Path) -> None:
     folder = [tmp_path]
     dist.broadcast_object_list(folder)
-    mesh = init_device_mesh("cpu", (size,))
-    whole = torch.arange(24.0).view(8, 3)
+    mesh = init_device_mesh(device.type, (size,))
+    whole = torch.arange(24.0, device=device).view(8, 3)
     saving: Any = checkpoint.async_save(
         {"weights": distribute_tensor(whole, mesh, [Shard(0)])},
         checkpoint_id=folder[0],

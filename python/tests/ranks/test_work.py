@@ -78,8 +78,8 @@ def test_sends_and_receives_have_futures_and_wait_twice(rank: int, size: int, de
     assert receive.get_future_result().wait() == 0
 
 
-def test_a_timed_wait_that_runs_out_harms_nothing(rank: int, size: int) -> None:
-    data = torch.zeros(1)
+def test_a_timed_wait_that_runs_out_harms_nothing(rank: int, size: int, device: torch.device) -> None:
+    data = torch.zeros(1, device=device)
     work = irecv(data, (rank - 1) % size)
     with pytest.raises(dist.DistBackendError, match="timed out after 30 ms"):
         work.wait(timedelta(milliseconds=30))
@@ -118,8 +118,8 @@ def test_ctrl_c_interrupts_a_wait(rank: int, size: int) -> None:
     assert work.wait() and data.item() == 1
 
 
-def test_transfers_advance_while_a_thread_holds_the_gil(rank: int) -> None:
-    data = torch.full((1 << 20,), float(rank))
+def test_transfers_advance_while_a_thread_holds_the_gil(rank: int, device: torch.device) -> None:
+    data = torch.full((1 << 20,), float(rank), device=device)
     if rank == 0:
         # Rank 1 writes to this pipe once it has the data. A call through PyDLL keeps the GIL while it waits for that.
         reader, writer = os.pipe()
