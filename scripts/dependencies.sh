@@ -27,7 +27,7 @@ provided() {
   case $1 in
     g++) have "${CXX:-c++}" ;;
     make) have make || have ninja ;;
-    cmake) have cmake ;;
+    cmake | git | pkg-config) have "$1" ;;
     openmpi-bin) have mpirun ;;
     iproute2) have ip && have tc ;;
     slurm-client) have srun ;;
