@@ -5,12 +5,13 @@ option(TOWLINE_BUILD_PROGRAMS "Build towline-info, towline-bench and the example
 option(TOWLINE_CUDA "Support CUDA memory and streams, if the toolkit's headers are found" ON)
 option(TOWLINE_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
 
-include(GNUInstallDirs)
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/top_level.cmake)
 endif()
+if(TOWLINE_INSTALL)
+  include(GNUInstallDirs)
+endif()
 
-set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 find_package(Boost 1.71 CONFIG REQUIRED)
@@ -39,19 +40,21 @@ set_target_properties(towline_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_compile_features(towline_objects PUBLIC cxx_std_20)
 target_compile_options(towline_objects PRIVATE -fno-semantic-interposition)
-target_compile_definitions(towline_objects PRIVATE TOWLINE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(towline_objects PRIVATE TOWLINE_VERSION="${PROJECT_VERSION}" OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 target_include_directories(towline_objects PUBLIC include .)
 target_link_libraries(towline_objects
   PUBLIC MPI::MPI_CXX Boost::headers spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(towline $<TARGET_OBJECTS:towline_objects>)
 add_library(towline::towline ALIAS towline)
+# A minor release may add fields to the headers' structs, so it gets a new soname.
+set_target_properties(towline PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 # Pool threads and exit handlers outlive a dlclose, so the library is never unloaded.
-set_target_properties(towline PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} LINK_FLAGS "-Wl,-z,nodelete,-Bsymbolic-functions")
+target_link_options(towline PRIVATE
+  LINKER:-z,nodelete,-Bsymbolic-functions "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
 target_compile_features(towline PUBLIC cxx_std_20)
-target_include_directories(towline PUBLIC
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(towline PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(towline PUBLIC Threads::Threads PRIVATE MPI::MPI_CXX spdlog::spdlog ${CMAKE_DL_LIBS})
 
 if(TOWLINE_BUILD_PROGRAMS)

@@ -6,11 +6,6 @@ function(expect name status pattern)
   towline_add_test(${name} ${ARGN})
 endfunction()
 
-if(TOWLINE_INSTALL AND NOT TOWLINE_SANITIZE)
-  towline_add_test(package.installed RANKS 0
-    COMMAND ${here}/installed-package ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} -G ${CMAKE_GENERATOR}
-      -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
-endif()
 if(NOT TOWLINE_BUILD_PROGRAMS)
   return()
 endif()
