@@ -25,8 +25,9 @@ set(BUILD_SHARED_LIBS OFF)
 
 # torch's headers take most of the time, so the backend is one unit.
 Python_add_library(_backend MODULE WITH_SOABI
-  backend/backend.cpp backend/errors.cpp backend/interpreter.cpp backend/module.cpp backend/operation.cpp
-  backend/sparse.cpp backend/staging.cpp backend/work.cpp)
+  backend/arguments.cpp backend/backend.cpp backend/calls.cpp backend/dtypes.cpp backend/errors.cpp
+  backend/interpreter.cpp backend/module.cpp backend/operation.cpp backend/sparse.cpp backend/staging.cpp
+  backend/work.cpp)
 set_target_properties(_backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON INSTALL_RPATH_USE_LINK_PATH ON)
 target_include_directories(_backend SYSTEM PRIVATE ${torch_dir}/include ${torch_dir}/include/torch/csrc/api/include)
@@ -35,6 +36,16 @@ target_compile_options(_backend PRIVATE -Wall -Wextra -O2)
 # `import torch` has loaded its libraries before ours, so their folder stays out of the run path.
 target_link_options(_backend PRIVATE -L${torch_dir}/lib LINKER:--exclude-libs,ALL)
 target_link_libraries(_backend PRIVATE towline::towline c10 torch_cpu torch_python)
+
+# All that the library takes from the CUDA toolkit is cuda.h, which comes with PyPI's torch too.
+file(GLOB cuda_header ${torch_dir}/../nvidia/*/include/cuda.h)
+if(cuda_header)
+  list(GET cuda_header 0 cuda_header)
+  cmake_path(GET cuda_header PARENT_PATH CUDAToolkit_INCLUDE_DIRS)
+  set(CUDAToolkit_FOUND ON)
+  set(CUDAToolkit_VERSION "from ${CUDAToolkit_INCLUDE_DIRS}")
+  set(CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit ON)
+endif()
 
 add_subdirectory(.. library)
 get_directory_property(library_version DIRECTORY .. DEFINITION PROJECT_VERSION)

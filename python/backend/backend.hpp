@@ -9,6 +9,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <towline/comm.hpp>
 
+#include "arguments.hpp"
 #include "staging.hpp"
 
 namespace towline::pytorch {
@@ -18,9 +19,6 @@ namespace towline::pytorch {
 /// It overrides the names that torch 2.11 has; later versions forward their new names to those.
 class Backend final : public c10d::Backend {
  public:
-  using Tensors = std::vector<at::Tensor>;
-  using TensorLists = std::vector<Tensors>;
-  using Sizes = std::vector<std::int64_t>;
   using WorkPointer = c10::intrusive_ptr<c10d::Work>;
 
   /// `global_ranks` are the members' ranks in the default group.
@@ -82,9 +80,8 @@ class Backend final : public c10d::Backend {
 
  private:
   /// Has `submit` fill in a plan, and makes a `Work` of it. A `timeout` that is not positive means the group's.
-  WorkPointer run(c10d::OpType type, const char* title, std::chrono::milliseconds timeout,
+  WorkPointer run(c10d::OpType type, const char* call, std::chrono::milliseconds timeout,
                   c10::function_ref<void(Staging&)> submit);
-  WorkPointer receive(c10d::OpType type, Tensors& tensors, int from, int tag);
   [[nodiscard]] std::exception_ptr closed_error() const;
 
   Comm comm_;

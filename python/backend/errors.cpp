@@ -4,9 +4,11 @@
 
 namespace towline::pytorch {
 
+std::string message_of(Errc code, const std::string& text) { return c10::str("towline ", to_string(code), ": ", text); }
+
 std::exception_ptr dist_error(Errc code, const std::string& text) {
   // This constructor takes no C++ backtrace, which would bury the report wherever torch prints `what()`.
-  return std::make_exception_ptr(c10::DistBackendError(c10::str("towline ", to_string(code), ": ", text), nullptr));
+  return std::make_exception_ptr(c10::DistBackendError(message_of(code, text), nullptr));
 }
 
 std::exception_ptr translate_current() {

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <string>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #include <towline/runtime.hpp>
@@ -31,8 +32,9 @@ void leave_interpreter(std::chrono::duration<double> patience) {
   if (!interpreter::close_when_idle(std::chrono::seconds(1))) {
     // A callback may be waiting for a rank that will never answer.
     const std::exception_ptr reason = dist_error(Errc::shutdown, "the interpreter is exiting");
-    for (const Operation::Pointer& operation : Operation::unfinished(Operation::every_group))
+    for (const Operation::Pointer& operation : Operation::unfinished(Operation::every_group)) {
       operation->abandon(reason);
+    }
     if (!interpreter::close_when_idle(patience)) interpreter::close_now();
   }
   // A daemon thread that has just left a wait gets the GIL now, while that is still safe.
@@ -50,14 +52,14 @@ py::dict counters_of(const Runtime& runtime) {
 }
 
 void define(py::module_& module) {
-  using WithoutGil = py::call_guard<py::gil_scoped_release>;
+  using ReleasesGil = py::call_guard<py::gil_scoped_release>;
   py::module_::import("torch.distributed");
   interpreter::open();
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
       std::rethrow_exception(std::move(thrown));
     } catch (const Error& error) {
-      const std::string text = c10::str("towline ", to_string(error.code()), ": ", error.what());
+      const std::string text = message_of(error.code(), error.what());
       PyErr_SetString(py::module_::import("torch.distributed").attr("DistBackendError").ptr(), text.c_str());
     }
   });
@@ -97,10 +99,10 @@ void define(py::module_& module) {
             }
             return list;
           },
-          WithoutGil())
-      .def("shutdown", &Runtime::shutdown, WithoutGil());
+          ReleasesGil())
+      .def("shutdown", &Runtime::shutdown, ReleasesGil());
 
-  module.def("leave_interpreter", leave_interpreter, WithoutGil());
+  module.def("leave_interpreter", leave_interpreter, ReleasesGil());
 }
 
 }  // namespace

@@ -30,9 +30,11 @@ Registry& registry() {
 }
 
 /// Makes a stream of torch's pool current, so that what we queue does not wait behind the program's later kernels.
+/// The pool is shared, and the program's streams and NCCL's come by default from its part with low priority.
 c10::OptionalStreamGuard side_stream(std::optional<c10::Device> gpu) {
   if (!gpu) return c10::OptionalStreamGuard();
-  return c10::OptionalStreamGuard(c10::impl::VirtualGuardImpl(gpu->type()).getStreamFromGlobalPool(*gpu));
+  const c10::impl::VirtualGuardImpl device(gpu->type());
+  return c10::OptionalStreamGuard(device.getStreamFromGlobalPool(*gpu, /*isHighPriority=*/true));
 }
 
 }  // namespace
@@ -72,9 +74,13 @@ bool Operation::parts_ended() const {
   return std::all_of(plan_.parts.begin(), plan_.parts.end(), [](const Future<void>& part) { return part.ready(); });
 }
 
-bool Operation::completed() {
+bool Operation::poll() {
   if (!decided_ && !attended_ && parts_ended()) settle();
-  if (!decided_) return false;
+  return decided_;
+}
+
+bool Operation::completed() {
+  if (!poll()) return false;
   const std::lock_guard lock(mutex_);
   return !future_ || future_->completed();
 }
@@ -95,7 +101,7 @@ bool Operation::wait(std::chrono::nanoseconds limit) {
   return true;
 }
 
-std::exception_ptr Operation::error() { return completed() || decided_ ? error_ : nullptr; }
+std::exception_ptr Operation::error() { return poll() ? error_ : nullptr; }
 
 c10::intrusive_ptr<c10::ivalue::Future> Operation::future() {
   std::vector<c10::Device> devices;
@@ -109,12 +115,15 @@ c10::intrusive_ptr<c10::ivalue::Future> Operation::future() {
   // With the pool shut out of torch, nothing would ever complete it.
   if (interpreter::closed()) wait(no_timeout);
   if (!decided_ && parts_ended()) settle();
-  decided_ ? complete_future() : attend();
+  if (decided_) {
+    complete_future();
+  } else {
+    attend();
+  }
   return future;
 }
 
 void Operation::settle() {
-  if (settled_) return;
   const interpreter::WithoutGil released;
   std::call_once(settling_, [this] {
     std::exception_ptr error;
@@ -128,7 +137,6 @@ void Operation::settle() {
     plan_.finishes.clear();
     plan_.held.clear();
     decide(std::move(error));
-    settled_ = true;
   });
 }
 

@@ -64,8 +64,12 @@ class Operation : public std::enable_shared_from_this<Operation> {
 
  private:
   [[nodiscard]] bool parts_ended() const;
+  /// Settles it if that is up to the caller, and says whether the outcome is known.
+  bool poll();
   void run_finishes();
+  /// Asks the pool to settle it when the parts end.
   void attend();
+  /// Fixes the outcome. The first call counts.
   void decide(std::exception_ptr error);
   void complete_future();
 
@@ -74,8 +78,7 @@ class Operation : public std::enable_shared_from_this<Operation> {
   bool collective_;
 
   std::once_flag settling_;
-  std::atomic<bool> settled_{false};   ///< Publishes the finishes' writes.
-  std::atomic<bool> decided_{false};   ///< Publishes `error_`.
+  std::atomic<bool> decided_{false};   ///< Publishes `error_` and the finishes' writes.
   std::atomic<bool> attended_{false};  ///< The pool has been asked to settle it.
 
   std::mutex mutex_;  ///< Guards the rest. Taken with the GIL held, so nothing under it may ask for the GIL.

@@ -1,22 +1,23 @@
 #include "work.hpp"
 
+#include <string>
 #include <utility>
 
 #include "errors.hpp"
 
 namespace towline::pytorch {
 
-Work::Work(Plan plan, std::uint64_t group, int rank, c10d::OpType type, const char* title, std::uint64_t sequence)
-    : c10d::Work(rank, type, title), title_(title), sequence_(sequence) {
+Work::Work(Plan plan, std::uint64_t group, int rank, c10d::OpType type, const char* call, std::uint64_t sequence)
+    : c10d::Work(rank, type, (std::string("towline:") + call).c_str()), call_(call), sequence_(sequence) {
   plan.end_profile = std::exchange(recordFunctionEndCallback_, nullptr);
   operation_ = Operation::start(std::move(plan), group, !c10d::isP2POp(type));
 }
 
 Work::~Work() { operation_->detach(); }
 
-void Work::require_success(const char* call) const {
+void Work::require_success(const char* member) const {
   if (!operation_->completed()) {
-    std::rethrow_exception(dist_error(Errc::invalid_argument, c10::str(call, ": ", title_, " has not completed yet")));
+    std::rethrow_exception(dist_error(Errc::invalid_argument, c10::str(member, ": ", call_, " has not completed yet")));
   }
   if (const std::exception_ptr error = operation_->error()) std::rethrow_exception(error);
 }
@@ -35,7 +36,7 @@ std::vector<at::Tensor> Work::result() {
 bool Work::wait(std::chrono::milliseconds timeout) {
   try {
     if (!operation_->wait(timeout.count() > 0 ? *Timeout(timeout).value() : no_timeout)) {
-      throw Error(Errc::timeout, c10::str("the wait for ", title_, " timed out after ", timeout.count(),
+      throw Error(Errc::timeout, c10::str("the wait for ", call_, " timed out after ", timeout.count(),
                                           " ms. The operation goes on, and may be waited for again"));
     }
   } catch (const Error&) {
@@ -47,7 +48,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
   return true;
 }
 
-void Work::abort() { operation_->abandon(dist_error(Errc::cancelled, c10::str(title_, " was aborted"))); }
+void Work::abort() { operation_->abandon(dist_error(Errc::cancelled, c10::str(call_, " was aborted"))); }
 
 c10::intrusive_ptr<c10::ivalue::Future> Work::getFutureResult() {
   const auto outcome = [](c10::ivalue::Future& ended) {

@@ -13,8 +13,8 @@ namespace towline::pytorch {
 /// An `Operation` as torch sees it. Dropping it cancels nothing.
 class Work final : public c10d::Work {
  public:
-  /// `title` names it in torch's profiler.
-  Work(Plan plan, std::uint64_t group, int rank, c10d::OpType type, const char* title, std::uint64_t sequence);
+  /// `call` names it in errors and in torch's profiler.
+  Work(Plan plan, std::uint64_t group, int rank, c10d::OpType type, const char* call, std::uint64_t sequence);
   ~Work() override;
 
   [[nodiscard]] Operation& operation() const { return *operation_; }
@@ -32,10 +32,10 @@ class Work final : public c10d::Work {
   std::uint64_t getSequencenumber() const override { return sequence_; }
 
  private:
-  void require_success(const char* call) const;
+  void require_success(const char* member) const;
 
   Operation::Pointer operation_;
-  const char* title_;
+  const char* call_;
   std::uint64_t sequence_;
 };
 

@@ -62,6 +62,14 @@ def test_a_skipped_collective_times_out_and_names_the_rank(rank: int, size: int)
     dist.barrier()
 
 
+def test_a_channel_has_the_timeout_of_its_group(rank: int) -> None:
+    group: Any = dist.new_group(timeout=timedelta(milliseconds=200))
+    if rank == 0:
+        with pytest.raises(dist.DistBackendError, match="towline timeout"):
+            dist.barrier(towline.channel("alone", group))
+    dist.barrier()
+
+
 @pytest.mark.skipif(torch.__version__ < "2.14", reason="older versions allow monitored_barrier on Gloo alone")
 def test_a_monitored_barrier_names_the_missing_rank(rank: int) -> None:
     group = towline.channel("monitored")
@@ -96,7 +104,7 @@ def test_bad_arguments_are_refused_and_harm_nothing(rank: int, size: int) -> Non
         "is not among its ranks": lambda: group.send([one], size, 0),
         "root 99 is not among": lambda: group.broadcast(one, 99),
         "expanded tensor": lambda: dist.all_reduce(one.expand(3)),
-        "takes one tensor on each rank, not 2": lambda: group.allreduce([one, one]),
+        "all_reduce: each rank must give one tensor, not 2": lambda: group.allreduce([one, one]),
         "both Float and Double": lambda: group._allgather_base(torch.ones(size).double(), one),
         "has 99 elements, but needs": lambda: group._allgather_base(torch.ones(99), one),
         f"1 tensors, for {size} ranks": lambda: group.allgather([[one]], [one]),
