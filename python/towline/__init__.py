@@ -5,10 +5,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from towline._registration import register
+from towline import _registration
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -16,12 +17,15 @@ if TYPE_CHECKING:
 __all__ = ["Pending", "channel", "counters", "pending"]
 
 
-class Pending(NamedTuple):
+@dataclass(frozen=True)
+class Pending:
     """An operation that has not finished."""
 
     channel: str
     operation: str
+    """The call, as reports show it."""
     state: str
+    """One of "gated", "waiting for peer", "moving" and "failing"."""
     age: timedelta
 
 
@@ -49,4 +53,4 @@ def counters() -> dict[str, int]:
     return _runtime.running().counters()
 
 
-register()
+_registration.register()

@@ -114,13 +114,26 @@ def _shared_store(runtime: Runtime, timeout: timedelta) -> dist.Store:
         return [bytes(row).decode().rstrip() for row in rows.tolist()]
 
     hosts = gather(socket.gethostname())
-    host = "127.0.0.1" if len(set(hosts)) == 1 else os.environ.get("MASTER_ADDR", hosts[0])
+    one_node = len(set(hosts)) == 1
+    host = "127.0.0.1" if one_node else os.environ.get("MASTER_ADDR", hosts[0])
     if runtime.rank == 0:
-        port = int(os.environ.get("MASTER_PORT") or 0)
-        _store = server = dist.TCPStore(host, port, is_master=True, timeout=timeout, wait_for_workers=False)
+        _store = server = _serve_store(host, one_node, timeout)
         gather(str(server.port))
     else:
         _store = dist.TCPStore(host, int(gather("")[0]), timeout=timeout)
     # Rank 0 must not exit while another is still connecting.
     gather("")
     return _store
+
+
+def _serve_store(host: str, host_only: bool, timeout: timedelta) -> dist.TCPStore:
+    port = int(os.environ.get("MASTER_PORT") or 0)
+    descriptor = None
+    # Left to itself, a store listens on every interface, and asks for no password.
+    if host_only:
+        listener = socket.create_server((host, port))
+        port = listener.getsockname()[1]
+        descriptor = listener.detach()
+    return dist.TCPStore(
+        host, port, is_master=True, timeout=timeout, wait_for_workers=False, master_listen_fd=descriptor
+    )

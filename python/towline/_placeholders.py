@@ -55,7 +55,7 @@ def adopt(mpirun: str, rank: int, exchange: Callable[[str], list[str]], timeout:
     # The link must close when this process ends, and no sooner: not when Python finalizes, nor when a child ends.
     descriptor = link.detach()
     null = os.open(os.devnull, os.O_RDONLY)
-    os.register_at_fork(after_in_child=lambda: _replace(descriptor, null))
+    os.register_at_fork(after_in_child=lambda: os.dup2(null, descriptor, inheritable=False))
     threading.Thread(target=_end_with_job, args=(descriptor, launcher), name="towline-launcher", daemon=True).start()
 
 
@@ -89,10 +89,6 @@ def _accept(listener: socket.socket) -> socket.socket | None:
         return None
     link.setblocking(True)
     return link
-
-
-def _replace(descriptor: int, null: int) -> None:
-    os.dup2(null, descriptor, inheritable=False)
 
 
 def _end_with_job(descriptor: int, _launcher: object) -> None:
