@@ -81,7 +81,9 @@ def run_on_every_rank(names: str, marker: str) -> None:
     assert len(re.findall(r"\d+ passed", output)) == ranks
 
 
-@pytest.mark.parametrize("names", ["collectives work threads mistakes worlds", "training"], ids=["calls", "training"])
+@pytest.mark.parametrize(
+    "names", ["collectives work threads mistakes worlds manual", "training"], ids=["calls", "training"]
+)
 def test_cpu_tensors(names: str) -> None:
     run_on_every_rank(names, "not gpu")
 
@@ -105,9 +107,16 @@ def test_torchrun() -> None:
     assert_clean_pair(run([*TORCHRUN, WORKER, "again"]))
 
 
-@pytest.mark.parametrize("method", ["spawn", "fork"])
-def test_multiprocessing(method: str) -> None:
-    assert_clean_pair(run([sys.executable, WORKER, "return", method]))
+def test_spawned_workers() -> None:
+    assert_clean_pair(run([sys.executable, WORKER, "return", "spawn"]))
+
+
+def test_forked_workers_with_a_towline_group_in_a_gloo_world() -> None:
+    assert_clean_pair(run([sys.executable, WORKER, "gloo world", "fork"]))
+
+
+def test_a_killed_worker_leaves_nothing_behind() -> None:
+    assert "SIGKILL" in run([sys.executable, WORKER, "killed", "fork"], succeeds=False)
 
 
 @pytest.mark.parametrize("launcher", [mpirun(2), TORCHRUN], ids=["mpirun", "torchrun"])
@@ -136,7 +145,7 @@ def test_the_example_learns_and_its_listener_hears() -> None:
 
 
 def test_the_benchmark_reports_both_backends() -> None:
-    output = run(
-        [*mpirun(2), ROOT / "python/bench/against_gloo.py", "--bytes", "4", "--rounds", "1", "--seconds", "0.01"]
-    )
-    assert re.search(r"all_reduce 4 B( +[\d.]+){3}x", output) and re.search(r"DDP step.*( +[\d.]+){3}x", output)
+    options = ["--bytes", "4", "--width", "64", "--rounds", "1", "--seconds", "0.01"]
+    output = run([*mpirun(2), ROOT / "python/bench/against_gloo.py", *options])
+    for row in ("all_reduce 4 B", "DDP step", "all_reduce beside compute", "compute beside a listener", "CPU to wait"):
+        assert re.search(row + r".*( +[\d.]+){3}x", output)

@@ -1,6 +1,7 @@
 """A small job for any launcher: `worker.py ENDING [START_METHOD]`. With a start method it uses mp.start_processes."""
 
 import os
+import signal
 import socket
 import sys
 import threading
@@ -19,17 +20,20 @@ def say(text: str) -> None:
 
 
 def work(ending: str, **options: Any) -> None:
-    dist.init_process_group("towline", **options)
+    dist.init_process_group("gloo" if ending == "gloo world" else "towline", **options)
+    group: Any = None
     if ending == "again":
         dist.destroy_process_group()
         dist.init_process_group("towline", **options)
+    elif ending == "gloo world":
+        group = dist.new_group(backend="towline")
     rank, size = dist.get_rank(), dist.get_world_size()
     count = torch.ones(1)
-    dist.all_reduce(count)
+    dist.all_reduce(count, group=group)
     say(f"rank {rank} counted {int(count)}")
 
     # None of these may hold up the exit, or crash it.
-    quiet = towline.channel("quiet")
+    quiet = towline.channel("quiet", group)
     threading.Thread(target=dist.recv, args=(torch.zeros(1), None, quiet), daemon=True).start()
     listener: Any = dist.irecv(torch.zeros(2, 2).t(), group=quiet)
     listener.get_future().then(lambda _: None)
@@ -37,6 +41,10 @@ def work(ending: str, **options: Any) -> None:
     if ending == "raise":
         if rank == 1:
             raise RuntimeError("rank 1 gives up")
+        dist.barrier()
+    elif ending == "killed":
+        if rank == 1:
+            signal.raise_signal(signal.SIGKILL)
         dist.barrier()
     elif ending == "blocked callback":
         never: Any = dist.irecv(torch.zeros(1), group=quiet)
@@ -52,11 +60,11 @@ def work(ending: str, **options: Any) -> None:
         dist.send(count, (rank + 1) % size, tag=1)
         entered.wait()
     if rank == 0:
-        dist.isend(torch.full((1 << 18,), 3.0), 1)
+        dist.isend(torch.full((1 << 18,), 3.0), 1, group)
     elif rank == 1:
         time.sleep(0.5)
         data = torch.zeros(1 << 18)
-        dist.recv(data, 0)
+        dist.recv(data, 0, group)
         say(f"late message {data.unique().tolist()}")
 
 

@@ -1,5 +1,6 @@
 """Threads, channels and groups."""
 
+import inspect
 import os
 import random
 import time
@@ -101,6 +102,17 @@ def test_a_subgroup_needs_nothing_from_the_other_ranks(rank: int, size: int) -> 
         with pytest.raises(ValueError, match="not in the group"):
             towline.channel("inner", pair)
     dist.barrier()
+
+
+@pytest.mark.skipif("sort_ranks" not in inspect.signature(dist.new_group).parameters, reason="this torch sorts ranks")
+def test_a_group_keeps_its_ranks_in_the_order_given(rank: int, size: int) -> None:
+    backwards = list(reversed(range(size)))
+    unsorted: dict[str, Any] = {"sort_ranks": False}
+    group: Any = dist.new_group(backwards, **unsorted)
+    for each in (group, towline.channel("backwards", group)):
+        whole = torch.zeros(size, dtype=torch.int64)
+        dist.all_gather_into_tensor(whole, torch.tensor([rank]), each)
+        assert whole.tolist() == backwards
 
 
 def test_a_gloo_group_works_beside_ours(rank: int, size: int) -> None:

@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -140,21 +141,40 @@ def test_transfers_advance_while_a_thread_holds_the_gil(rank: int, device: torch
         assert data.unique().tolist() == [7]
 
 
-def test_a_blocked_receive_uses_little_cpu(rank: int, size: int) -> None:
-    dist.barrier()
-    timer = threading.Timer(1, dist.send, (torch.ones(1), (rank + 1) % size))
+def test_a_large_collective_returns_at_once_and_runs_beside_compute(rank: int, size: int, device: torch.device) -> None:
+    data = torch.ones(1 << 22, device=device)
+    # No other rank submits until rank 0's call has returned.
+    if rank != 0:
+        dist.recv(torch.zeros(1), 0)
+    work = dist.all_reduce(data, async_op=True)
+    for other in range(1, size) if rank == 0 else ():
+        dist.send(torch.zeros(1), other)
+    # No rank enters the library until its sum is there.
+    while data.min() < size:
+        pass
+    assert work.wait() and data.max() == size
+
+
+def test_neither_a_blocked_receive_nor_an_idle_runtime_spins(rank: int, size: int, device: torch.device) -> None:
+    def share_of_a_core(wait: Callable[[], object]) -> float:
+        cpu, wall = time.process_time(), time.monotonic()
+        wait()
+        return (time.process_time() - cpu) / (time.monotonic() - wall)
+
+    sent, received = torch.ones(2, 1, device=device)
+    dist.all_reduce(received)
+    timer = threading.Timer(1, dist.send, (sent, (rank + 1) % size))
     timer.start()
-    before = time.process_time()
-    dist.recv(torch.zeros(1), (rank - 1) % size)
-    assert time.process_time() - before < 0.3
+    assert share_of_a_core(lambda: dist.recv(received, (rank - 1) % size)) < 0.3
     timer.join()
+    assert share_of_a_core(lambda: time.sleep(0.5)) < 0.3
 
 
 def test_pending_and_counters_show_a_receive(rank: int, size: int) -> None:
     before = towline.counters()["submitted"]
     work = irecv(torch.zeros(5), (rank - 1) % size, group=towline.channel("watched"))
     (entry,) = [each for each in towline.pending() if "watched" in each.channel]
-    assert entry.operation.startswith("recv") and entry.state == "waiting for peer"
+    assert entry.operation.startswith("recv") and entry.state == "waiting for peer" and entry.age >= timedelta(0)
     dist.barrier()
     dist.send(torch.ones(5), (rank + 1) % size, group=towline.channel("watched"))
     work.wait()
