@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include <towline/buffer.hpp>
+#include <towline/detail/elements.hpp>
 #include <towline/options.hpp>
 
 namespace towline {

@@ -49,10 +49,10 @@ struct Transfer {
 
 enum class Phase : std::uint8_t { queued, gated, waiting, moving };
 
-/// One operation, and the state of its future, in one pooled allocation. It starts with two references: the future's
-/// and the engine's.
+/// One operation, and the state of its future, in one pooled allocation. It starts with one reader, the future, and
+/// the engine as its writer.
 struct Request final : detail::State {
-  Request() : State(2) {}
+  Request() : State(1) {}
   static void* operator new(std::size_t bytes);
   static void operator delete(void* pointer) noexcept;
 

@@ -31,7 +31,6 @@ std::shared_ptr<Core> Core::start(const Config& config, std::optional<MPI_Comm> 
   Config resolved = resolve(config);
   Trace::prepare(resolved.trace);
   process::start_mpi(resolved, !communicator);
-  check_direct_mode(resolved);
   // A forked child must leave alone the thread, the locks and the GPUs that it has only a picture of.
   std::shared_ptr<Core> core(new Core(std::move(resolved), communicator.value_or(MPI_COMM_WORLD)), [](Core* last) {
     if (!in_forked_child()) delete last;
@@ -99,6 +98,7 @@ Reference Core::submit(Channel& channel, const Call& call, const Options& option
   if (request->in.pointer != nullptr) request->in = gpus_.locate(request->in.pointer, call.in.count * call.in.size);
   if (request->out.pointer != nullptr)
     request->out = gpus_.locate(request->out.pointer, call.out.count * call.out.size);
+  // `capture` would find nothing here too, but this keeps a call into it off the path of small host messages.
   if (options.after.kind() != After::Kind::automatic || request->in.device != nullptr ||
       request->out.device != nullptr) {
     request->gates = gpus_.capture(options.after, request->in, request->out);
@@ -114,7 +114,7 @@ Reference Core::submit(Channel& channel, const Call& call, const Options& option
     submitted.complete();
     submitted.release();
   }
-  if (kept.use_count() != 0) attach(future, [kept = std::move(kept)] {});
+  if (kept.use_count() != 0) attach(submitted, [kept = std::move(kept)] {});
   return future;
 }
 
@@ -145,7 +145,7 @@ void Core::shutdown() {
   if (abandoned_) return;
   std::unique_lock lock(shutdown_mutex_);
   if (!communicator_) return;
-  inbox_.close();
+  close();
   thread_.join();
   communicator_.reset();
   lock.unlock();

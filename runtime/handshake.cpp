@@ -1,7 +1,5 @@
 #include "runtime/handshake.hpp"
 
-#include <dlfcn.h>
-
 #include <array>
 #include <future>
 #include <thread>
@@ -16,6 +14,13 @@
 namespace towline {
 
 Communicator::Communicator(MPI_Comm parent, const Config& config, const Log& log) : log_(log) {
+  int between_groups = 0;
+  check_mpi(MPI_Comm_test_inter(parent, &between_groups), "MPI_Comm_test_inter");
+  if (between_groups != 0) {
+    throw Error(Errc::invalid_argument,
+                "mpi::start: this is an intercommunicator; join its groups with MPI_Intercomm_merge");
+  }
+
   std::promise<void> duplicated;
   const std::jthread watcher([&, done = duplicated.get_future()] {
     if (config.report_after == never || done.wait_for(config.report_after) == std::future_status::ready) return;
@@ -63,16 +68,6 @@ void compare_settings(MPI_Comm communicator, const Config& config) {
                                               names[i], all[0][i], all[rank][i], rank));
     }
   }
-}
-
-void check_direct_mode(const Config& config) {
-  if (!config.cuda_direct) return;
-  // Looked up at run time, since not every MPI has it. A yes proves nothing, which is why the mode is opt-in.
-  const auto query = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support"));
-  if (query == nullptr || query() != 0) return;
-  throw Error(Errc::launch,
-              "TOWLINE_CUDA_DIRECT is set, but this MPI says that it has no CUDA support. Leave it unset: device data "
-              "is then staged through pinned memory, which works with any MPI");
 }
 
 }  // namespace towline

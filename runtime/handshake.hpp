@@ -30,7 +30,4 @@ int size_of(MPI_Comm communicator);
 /// A collective call. Throws `mismatch` on every rank unless all have the same protocol and wire settings.
 void compare_settings(MPI_Comm communicator, const Config& config);
 
-/// Throws `launch` if direct mode is asked for, and MPI says that it cannot take device pointers.
-void check_direct_mode(const Config& config);
-
 }  // namespace towline

@@ -18,8 +18,8 @@ Future<void> submit(const Comm& comm, std::function<int(MPI_Request*)> call, con
   auto erased = std::make_shared<const std::function<int(void*)>>(
       [call = std::move(call)](void* request) { return call(static_cast<MPI_Request*>(request)); });
   Future<void> done(Access::core(comm).submit(channel, {.kind = detail::Kind::mpi_call}, options, erased.get()));
-  detail::attach(done.state(),
-                 [erased = std::move(erased)] {});  // What the call has captured is destroyed on the pool.
+  // What the call has captured is then destroyed on the pool.
+  detail::attach(detail::state_of(done), [erased = std::move(erased)] {});
   return done;
 }
 

@@ -1,5 +1,7 @@
 #include "runtime/process.hpp"
 
+#include <dlfcn.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
@@ -87,6 +89,16 @@ void init(const Config& config) {
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level), "MPI_Init_thread");
 }
 
+void check_direct_mode(const Config& config) {
+  if (!config.cuda_direct) return;
+  // Looked up at run time, since not every MPI has it. A yes proves nothing, which is why the mode is opt-in.
+  const auto query = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support"));
+  if (query == nullptr || query() != 0) return;
+  throw Error(Errc::launch,
+              "TOWLINE_CUDA_DIRECT is set, but this MPI says that it has no CUDA support. Leave it unset: device data "
+              "is then staged through pinned memory, which works with any MPI");
+}
+
 }  // namespace
 
 void start_mpi(const Config& config, bool on_world) {
@@ -117,6 +129,7 @@ void start_mpi(const Config& config, bool on_world) {
   }
   const bool alone = on_world && size_of(MPI_COMM_WORLD) == 1 && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
   if (alone && number_in("SLURM_STEP_NUM_TASKS") > 1 && !config.allow_singletons) refuse_plain_srun();
+  check_direct_mode(config);
 }
 
 void watch_for_failing_exit() {

@@ -8,7 +8,7 @@
 // program calls MPI_Finalize, are shut down first.
 namespace towline::process {
 
-/// Starts MPI unless the program has, and checks how it was started. Throws `launch`.
+/// Starts MPI unless the program has, and checks that it can do what `config` asks. Throws `launch`.
 void start_mpi(const Config& config, bool on_world);
 
 /// Exit handlers run in reverse. Called once a static runtime is constructed, this gets ahead of its destructor, which

@@ -21,7 +21,7 @@ Runtime::~Runtime() {
   if (core_ && !in_forked_child()) core_->shutdown();
 }
 
-Comm Runtime::world() const {
+Comm Runtime::world() const& {
   process::watch_for_failing_exit();
   return detail::Access::comm(core_, checked(core_).world());
 }

@@ -10,7 +10,7 @@ namespace {
 void await_rest(std::vector<Future<void>> futures, std::size_t unchecked, detail::Promise<void> promise) {
   while (unchecked > 0 && futures[unchecked - 1].ready()) --unchecked;
   if (unchecked > 0) {
-    const detail::Reference awaited = futures[unchecked - 1].state();
+    detail::State& awaited = detail::state_of(futures[unchecked - 1]);
     return detail::attach(awaited, [futures = std::move(futures), unchecked, promise = std::move(promise)]() mutable {
       await_rest(std::move(futures), unchecked, std::move(promise));
     });
@@ -19,6 +19,25 @@ void await_rest(std::vector<Future<void>> futures, std::size_t unchecked, detail
     for (const Future<void>& future : futures) future.get();
   });
 }
+
+struct Race {
+  void finish(std::size_t index) {
+    if (!won.test_and_set()) promise.set(index);
+  }
+
+  detail::Promise<std::size_t> promise;
+  std::atomic_flag won;  ///< Publishes nothing.
+};
+
+/// One future's place in a race.
+struct Entrant final : detail::Task {
+  Entrant(std::shared_ptr<Race> entered, std::size_t place) : race(std::move(entered)), index(place) {}
+  void run() noexcept override { race->finish(index); }
+  [[nodiscard]] bool obsolete() const noexcept override { return race->won.test(); }
+
+  std::shared_ptr<Race> race;
+  std::size_t index;
+};
 
 void require_valid(const std::vector<Future<void>>& futures, const std::string& call) {
   for (std::size_t index = 0; index < futures.size(); ++index) {
@@ -41,13 +60,6 @@ Future<void> when_all(std::vector<Future<void>> futures) {
 Future<std::size_t> when_any(const std::vector<Future<void>>& futures) {
   if (futures.empty()) throw Error(Errc::invalid_argument, "when_any: the list of futures is empty");
   require_valid(futures, "when_any");
-  struct Race {
-    void finish(std::size_t index) {
-      if (!won.test_and_set()) promise.set(index);
-    }
-    detail::Promise<std::size_t> promise;
-    std::atomic_flag won;
-  };
   const auto race = std::make_shared<Race>();
   Future<std::size_t> any(race->promise.state());
   for (std::size_t index = 0; index < futures.size(); ++index) {
@@ -56,7 +68,9 @@ Future<std::size_t> when_any(const std::vector<Future<void>>& futures) {
     return any;
   }
   for (std::size_t index = 0; index < futures.size(); ++index) {
-    detail::attach(futures[index].state(), [race, index] { race->finish(index); });
+    detail::State& state = detail::state_of(futures[index]);
+    state.prune();  // A long-lived future may have lost many races before this one.
+    state.attach(new Entrant(race, index));
   }
   return any;
 }

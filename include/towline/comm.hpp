@@ -9,7 +9,7 @@
 
 #include <towline/buffer.hpp>
 #include <towline/detail/call.hpp>
-#include <towline/export.hpp>
+#include <towline/detail/export.hpp>
 #include <towline/future.hpp>
 #include <towline/options.hpp>
 
@@ -36,6 +36,8 @@ struct Message {
 /// A channel: a list of ranks with an order of operations of its own. The handle is cheap to copy, and every member is
 /// safe from any thread. No member waits for a peer or a kernel.
 ///
+/// Data is a contiguous range of trivially copyable elements, or a `Buffer`, in host or CUDA memory.
+///
 /// Buffers belong to an operation until its future is ready. Collectives need the same order on all ranks within a
 /// channel, and no order between channels. `in` may be this rank's own slice of `out`, or the reverse; no other overlap
 /// is allowed. What only a root uses may be empty on the other ranks.
@@ -55,22 +57,21 @@ class TOWLINE_API Comm {
   [[nodiscard]] Comm subgroup(const Integers& ranks, std::string_view name) const;
 
   /// May wait for its receive, however small the data. Messages to one rank match in the order they were submitted.
-  template <Input R>
-  Future<void> send(R&& data, int to, const Options& options = {}) const {
-    return submit({.kind = Kind::send, .in = detail::elements(data), .rank = to}, options);
-  }
-
   /// A container that is passed as an rvalue belongs to the operation, at the cost of an allocation.
-  template <Data R>
+  template <detail::Sendable R>
   Future<void> send(R&& data, int to, const Options& options = {}) const {
-    auto owner = std::make_shared<std::remove_cvref_t<R>>(std::forward<R>(data));
-    Future<void> sent = send(*owner, to, options);
-    detail::attach(sent.state(), [owner = std::move(owner)] {});
-    return sent;
+    if constexpr (detail::outlives_the_call<R>) {
+      return submit({.kind = Kind::send, .in = detail::elements(data), .rank = to}, options);
+    } else {
+      auto owner = std::make_shared<std::remove_cvref_t<R>>(std::forward<R>(data));
+      Future<void> sent = send(*owner, to, options);
+      detail::attach(detail::state_of(sent), [owner = std::move(owner)] {});
+      return sent;
+    }
   }
 
   /// Receives a message of at most the size of `data`. `from` may be `any_source`, and the tag `any_tag`.
-  template <Output R>
+  template <detail::Output R>
   Future<Status> recv(R&& data, int from, const Options& options = {}) const {
     return submit<Status>({.kind = Kind::recv, .out = detail::elements(data), .rank = from}, options);
   }
@@ -84,49 +85,50 @@ class TOWLINE_API Comm {
   Future<void> barrier(const Options& options = {}) const { return submit({.kind = Kind::barrier}, options); }
 
   /// Copies the root's `data` to every rank's.
-  template <Output R>
+  template <detail::Output R>
   Future<void> broadcast(R&& data, int root, const Options& options = {}) const {
     return submit({.kind = Kind::broadcast, .out = detail::elements(data), .rank = root}, options);
   }
 
   /// Combines `data` element by element, in place. Every rank gets the same bits.
-  template <Output R>
-  Future<void> all_reduce(R&& data, Op op, const Options& options = {}) const requires Reducible<R> {
+  template <detail::Output R>
+  Future<void> all_reduce(R&& data, Op op, const Options& options = {}) const requires detail::Reducible<R> {
     return submit({.kind = Kind::all_reduce, .out = detail::elements(data), .op = op}, options);
   }
 
   /// Like `all_reduce`, but only the root's `data` changes.
-  template <Output R>
-  Future<void> reduce(R&& data, Op op, int root, const Options& options = {}) const requires Reducible<R> {
+  template <detail::Output R>
+  Future<void> reduce(R&& data, Op op, int root, const Options& options = {}) const requires detail::Reducible<R> {
     return submit({.kind = Kind::reduce, .out = detail::elements(data), .rank = root, .op = op}, options);
   }
 
   /// Lays every rank's `in` end to end in the root's `out`.
-  template <Input In, OutputFor<In> Out>
+  template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> gather(In&& in, Out&& out, int root, const Options& options = {}) const {
     return submit({Kind::gather, detail::elements(in), detail::elements(out), root}, options);
   }
 
   /// Gives each rank its slice of the root's `in`.
-  template <Input In, OutputFor<In> Out>
+  template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> scatter(In&& in, Out&& out, int root, const Options& options = {}) const {
     return submit({Kind::scatter, detail::elements(in), detail::elements(out), root}, options);
   }
 
   /// Lays every rank's `in` end to end in every rank's `out`.
-  template <Input In, OutputFor<In> Out>
+  template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> all_gather(In&& in, Out&& out, const Options& options = {}) const {
     return submit({Kind::all_gather, detail::elements(in), detail::elements(out)}, options);
   }
 
   /// Combines `in` element by element, and gives each rank its slice of the result.
-  template <Input In, OutputFor<In> Out>
-  Future<void> reduce_scatter(In&& in, Out&& out, Op op, const Options& options = {}) const requires Reducible<In> {
+  template <detail::Input In, detail::OutputFor<In> Out>
+  Future<void> reduce_scatter(In&& in, Out&& out, Op op,
+                              const Options& options = {}) const requires detail::Reducible<In> {
     return submit({Kind::reduce_scatter, detail::elements(in), detail::elements(out), 0, op}, options);
   }
 
   /// Slice j of rank i's `in` becomes slice i of rank j's `out`.
-  template <Input In, OutputFor<In> Out>
+  template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> all_to_all(In&& in, Out&& out, const Options& options = {}) const {
     return submit({Kind::all_to_all, detail::elements(in), detail::elements(out)}, options);
   }
@@ -134,24 +136,24 @@ class TOWLINE_API Comm {
   // The same with slices of different sizes. Counts are in elements, one per rank, and add up to the buffer before
   // them.
 
-  template <Input In, OutputFor<In> Out>
+  template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> gather_v(In&& in, Out&& out, const Integers& out_counts, int root, const Options& options = {}) const {
     return submit({Kind::gather_v, detail::elements(in), detail::elements(out), root, {}, nullptr, &out_counts},
                   options);
   }
 
-  template <Input In, OutputFor<In> Out>
+  template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> scatter_v(In&& in, const Integers& in_counts, Out&& out, int root, const Options& options = {}) const {
     return submit({Kind::scatter_v, detail::elements(in), detail::elements(out), root, {}, &in_counts}, options);
   }
 
-  template <Input In, OutputFor<In> Out>
+  template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> all_gather_v(In&& in, Out&& out, const Integers& out_counts, const Options& options = {}) const {
     return submit({Kind::all_gather_v, detail::elements(in), detail::elements(out), 0, {}, nullptr, &out_counts},
                   options);
   }
 
-  template <Input In, OutputFor<In> Out>
+  template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> all_to_all_v(In&& in, const Integers& in_counts, Out&& out, const Integers& out_counts,
                             const Options& options = {}) const {
     return submit({Kind::all_to_all_v, detail::elements(in), detail::elements(out), 0, {}, &in_counts, &out_counts},

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include <towline/export.hpp>
+#include <towline/detail/export.hpp>
 
 namespace towline {
 

@@ -19,6 +19,11 @@ class Future;
 
 namespace detail {
 
+template <class T>
+State& state_of(const Future<T>& future) {
+  return *future.state_;
+}
+
 template <class R>
 struct Unwrap {
   using Value = R;
@@ -39,8 +44,8 @@ void fulfil(Promise<T>& promise, F&& function, std::shared_ptr<void> borrowed = 
       promise.set();
     } else if constexpr (std::is_same_v<Result, Future<T>>) {
       Future<T> inner = function();
-      const Reference state = inner.state();
-      if (!state) throw Error(Errc::invalid_argument, "a continuation returned an empty Future");
+      if (!inner.valid()) throw Error(Errc::invalid_argument, "a continuation returned an empty Future");
+      State& state = state_of(inner);
       attach(state, [promise = std::move(promise), inner = std::move(inner), borrowed = std::move(borrowed)]() mutable {
         fulfil(promise, [&]() -> T { return std::move(inner).get(); });
       });
@@ -51,6 +56,11 @@ void fulfil(Promise<T>& promise, F&& function, std::shared_ptr<void> borrowed = 
     promise.fail(std::current_exception());
   }
 }
+
+template <class F, class T>
+inline constexpr bool takes_value = std::is_invocable_v<F&, const T&> || std::is_invocable_v<F&, T>;
+template <class F>
+inline constexpr bool takes_value<F, void> = std::is_invocable_v<F&>;
 
 /// Calls `function` with the value of a ready future, or throws its error.
 template <class T, class F>
@@ -121,7 +131,7 @@ class Future {
     if constexpr (!std::is_void_v<T>) {
       T& value = *static_cast<T*>(state_->value);
       if constexpr (std::is_copy_constructible_v<T>) {
-        if (!state_->unique()) return value;
+        if (!state_->only_reader()) return value;
       }
       return std::move(value);
     }
@@ -136,9 +146,12 @@ class Future {
   /// kept until it is ready: so an endless loop should start its next round without returning it.
   template <class F>
   auto on_ready(F function) const {
-    auto [job, result] = prepare(std::move(function));
-    detail::attach(state_, [job = std::move(job)] { job->run(job); });
-    return result;
+    static_assert(std::is_invocable_v<F&, Future&>, "the function given to on_ready must take the future");
+    if constexpr (std::is_invocable_v<F&, Future&>) {
+      auto [job, result] = prepare(std::move(function));
+      detail::attach(*state_, [job = std::move(job)] { job->run(job); });
+      return result;
+    }
   }
 
   /// Like `on_ready`, but `function` takes the value. An error skips it and passes on.
@@ -155,7 +168,7 @@ class Future {
                                     std::reference_wrapper<std::remove_reference_t<Executor>>>;
     auto [job, result] = prepare(taking_value(std::move(function)));
 
-    detail::attach(state_, [held = Held(std::forward<Executor>(executor)), shared = std::move(job)]() mutable {
+    detail::attach(*state_, [held = Held(std::forward<Executor>(executor)), shared = std::move(job)]() mutable {
       try {
         held([shared] { shared->run(shared); });
       } catch (...) {
@@ -165,19 +178,9 @@ class Future {
     return result;
   }
 
-  auto operator co_await() const {
-    struct Awaiter {
-      explicit Awaiter(const Future& awaited) : future(awaited) {}
-      [[nodiscard]] bool await_ready() const { return future.ready(); }
-      void await_suspend(std::coroutine_handle<> coroutine) const {
-        // The coroutine may end, and take this awaiter with it, before `attach` returns.
-        detail::attach(detail::Reference(future.state_), [coroutine] { coroutine.resume(); });
-      }
-      T await_resume() { return std::move(future).get(); }
-      Future future;
-    };
-    return Awaiter(*this);
-  }
+  /// Gives the value as `get` on a temporary does. So awaiting a named future copies it, unless that is moved.
+  auto operator co_await() const& { return Awaiter(*this); }
+  auto operator co_await() && { return Awaiter(std::move(*this)); }
 
   /// A coroutine may return a future. It starts at once, on the calling thread.
   struct promise_type : detail::Returns<T> {
@@ -194,12 +197,21 @@ class Future {
     std::exception_ptr error;
   };
 
-  /// For Towline's own use.
-  [[nodiscard]] const detail::Reference& state() const noexcept { return state_; }
-
  private:
   template <class>
   friend class Future;
+  friend detail::State& detail::state_of<T>(const Future& future);
+
+  struct Awaiter {
+    explicit Awaiter(Future awaited) : future(std::move(awaited)) {}
+    [[nodiscard]] bool await_ready() const { return future.ready(); }
+    void await_suspend(std::coroutine_handle<> coroutine) const {
+      detail::attach(*future.state_, [coroutine] { coroutine.resume(); });
+    }
+    T await_resume() { return std::move(future).get(); }
+
+    Future future;
+  };
 
   /// A continuation with its input and its output. Only the first of its calls and refusals counts.
   template <class F, class Value>
@@ -231,7 +243,14 @@ class Future {
 
   template <class F>
   static auto taking_value(F function) {
-    return [function = std::move(function)](Future& input) mutable { return detail::call_with_value(function, input); };
+    static_assert(detail::takes_value<F, T>,
+                  "the function given to then must take the value, or nothing after a Future<void>");
+    if constexpr (detail::takes_value<F, T>) {
+      return
+          [function = std::move(function)](Future& input) mutable { return detail::call_with_value(function, input); };
+    } else {
+      return [](Future&) {};  // Keeps the compiler to the one error above.
+    }
   }
 
   detail::Reference state_;

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string_view>
 
-#include <towline/export.hpp>
+#include <towline/detail/export.hpp>
 
 namespace towline {
 

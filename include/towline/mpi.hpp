@@ -10,9 +10,9 @@
 
 namespace towline::mpi {
 
-/// A runtime whose world is the ranks of `communicator`, all of which call this together. It works on a duplicate, so
-/// the program may go on using `communicator`, or free it.
-TOWLINE_API Runtime start(MPI_Comm communicator, const Config& config = {});
+/// A runtime whose world is the ranks of the intracommunicator `communicator`, all of which call this together. It
+/// works on a duplicate, so the program may go on using `communicator`, or free it.
+[[nodiscard]] TOWLINE_API Runtime start(MPI_Comm communicator, const Config& config = {});
 
 /// Runs `call` on the progress thread of `comm`'s runtime, once `options.after` has fired and all earlier such calls
 /// have run. `call` starts one nonblocking MPI operation, stores its request, and returns MPI's return code; it must

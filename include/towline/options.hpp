@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -65,6 +66,8 @@ class Timeout {
   constexpr Timeout() = default;
   template <class Rep, class Period>
   constexpr Timeout(std::chrono::duration<Rep, Period> duration) noexcept : value_(detail::saturate(duration)) {}
+  template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
+  Timeout(Number) = delete;  // A timeout needs a unit, as in 5s, or is no_timeout.
 
   [[nodiscard]] constexpr std::optional<std::chrono::nanoseconds> value() const noexcept { return value_; }
 
@@ -82,6 +85,8 @@ class KeepAlive {
       : owner_(&owner), copy_([](const void* erased) -> std::shared_ptr<const void> {
           return *static_cast<const std::shared_ptr<T>*>(erased);
         }) {}
+  template <class T>
+  void operator=(std::shared_ptr<T>&&) = delete;  // A temporary would be gone before the call: name it.
 
   [[nodiscard]] std::shared_ptr<const void> copy() const { return owner_ != nullptr ? copy_(owner_) : nullptr; }
 

@@ -4,12 +4,13 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include <towline/comm.hpp>
 #include <towline/config.hpp>
-#include <towline/export.hpp>
+#include <towline/detail/export.hpp>
 
 namespace towline {
 
@@ -40,14 +41,17 @@ struct Pending {
 /// It starts MPI with `MPI_THREAD_MULTIPLE` and finalizes it at exit, or joins the MPI that the program has started.
 class TOWLINE_API Runtime {
  public:
-  Runtime() : Runtime(Config{}) {}
-  explicit Runtime(const Config& config);
+  [[nodiscard]] Runtime() : Runtime(Config{}) {}
+  [[nodiscard]] explicit Runtime(const Config& config);
   Runtime(Runtime&& other) noexcept = default;
   Runtime& operator=(Runtime&&) = delete;
   /// Shuts down.
   ~Runtime();
 
-  [[nodiscard]] Comm world() const;
+  [[nodiscard]] Comm world() const&;
+  [[deprecated("a temporary Runtime shuts down at the end of the statement: name it")]] Comm world() const&& {
+    return world();
+  }
   /// The settings in force, after the environment's overrides.
   [[nodiscard]] const Config& config() const;
   [[nodiscard]] Counters counters() const;

@@ -6,7 +6,7 @@
 #include <ranges>
 #include <vector>
 
-#include <towline/export.hpp>
+#include <towline/detail/export.hpp>
 #include <towline/future.hpp>
 
 namespace towline {

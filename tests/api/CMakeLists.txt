@@ -25,6 +25,8 @@ towline_add_test(api.tiny RANKS 3 COMMAND ${api} "~[settings]~[defaults]~[long]~
 # It needs 5 GiB.
 towline_add_test(api.large RANKS 2 COMMAND ${api} "[large]" LABELS large TIMEOUT 600)
 
+add_test(NAME api.misuse COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/judge-misuse ${CMAKE_CXX_COMPILER} ${PROJECT_SOURCE_DIR}/include)
+
 add_executable(towline-test-one-mpi-thread one_mpi_thread.cpp)
 target_link_libraries(towline-test-one-mpi-thread PRIVATE towline::towline MPI::MPI_CXX)
 towline_add_test(one_mpi_thread RANKS 2 COMMAND $<TARGET_FILE:towline-test-one-mpi-thread>)

@@ -101,7 +101,7 @@ struct Case {
   Future<void> by_towline(const Comm& comm, std::vector<T>& arena) const {
     const Buffer<const T> in(arena.data() + in_at, in_size);
     const Buffer<T> out(arena.data() + out_at, out_size);
-    if constexpr (towline::Reducible<Buffer<T>>) {
+    if constexpr (towline::detail::Reducible<Buffer<T>>) {
       if (kind == all_reduce) return comm.all_reduce(out, op);
       if (kind == reduce) return comm.reduce(out, op, root);
       if (kind == reduce_scatter) return comm.reduce_scatter(in, out, op);

@@ -1,5 +1,7 @@
 // Futures: waiting, continuations, coroutines, combining, owned data and cancelling.
 
+#include <malloc.h>
+
 #include <array>
 #include <atomic>
 #include <deque>
@@ -54,6 +56,16 @@ struct WitnessedBytes : Bytes {
   std::shared_ptr<int> witness;
 };
 
+/// A value that knows whether it is a copy.
+struct Original {
+  Original() = default;
+  Original(const Original& /*other*/) : copied(true) {}
+  Original(Original&&) = default;
+  bool copied = false;
+};
+
+Future<Original> forward_awaited(Future<Original> future) { co_return co_await std::move(future); }
+
 Future<int> pass_around(Comm comm, int left, int right, int rounds) {
   int value = comm.rank();
   for (int round = 0; round < rounds; ++round) {
@@ -92,6 +104,18 @@ TEST_CASE("a finished operation can be waited for again, from any thread and any
   future.wait();
   REQUIRE(future.wait_for(0s));
   REQUIRE(is_pattern(future.get().data, 100, 0));
+}
+
+TEST_CASE("the only future of a value gives it up without a copy, and one of several does not") {
+  const Job job;
+  const auto make = [&] { return job.world.barrier().then([] { return Original(); }); };
+  for (int round = 0; round < 100; ++round) {
+    REQUIRE_FALSE(make().get().copied);
+    REQUIRE_FALSE(forward_awaited(make()).get().copied);
+  }
+  const Future<Original> kept = make();
+  REQUIRE(Future(kept).get().copied);
+  REQUIRE(forward_awaited(kept).get().copied);
 }
 
 TEST_CASE("continuations follow a send and a receive, whether attached early or late") {
@@ -264,6 +288,39 @@ TEST_CASE("when_any gives the index of a ready future, failed or not") {
   gates[0].open(5);
   REQUIRE(length(gates[0].future().get()) == 5);
   expect_error(Errc::invalid_argument, [] { when_any(std::vector<Future<void>>()); }, {"when_any"});
+}
+
+TEST_CASE("a future that loses race after race holds no memory for them", "[long]") {
+  const Job job;
+  const Gate stop(job);
+  const auto patient = when_any(stop.future());
+  const auto heap_after = [&](int rounds) {
+    for (int round = 0; round < rounds; ++round) {
+      const auto any = when_any(stop.future(), job.world.recv_message(job.rank));
+      job.world.send(Bytes(), job.rank).get();
+      ensure(any.get() == 1, "the message wins");
+    }
+    return mallinfo2().uordblks;
+  };
+  const std::size_t before = heap_after(500);
+  REQUIRE(heap_after(4000) < before + 150'000);  // A race that was kept would take about 100 bytes.
+  stop.open();
+  REQUIRE(patient.get() == 0);
+}
+
+TEST_CASE("no continuation is lost when its future completes while when_any clears old races off it") {
+  struct Saboteur final : towline::detail::Task {
+    explicit Saboteur(Future<void> victim) : future(std::move(victim)) {}
+    void run() noexcept override {}
+    [[nodiscard]] bool obsolete() const noexcept override { return future.cancel(); }
+    Future<void> future;
+  };
+  const Job job;
+  const Gate gate(job);
+  const auto continued = gate.future().on_ready([](const Future<Message>&) {});
+  towline::detail::state_of(gate.future()).attach(new Saboteur(gate.future()));
+  REQUIRE(when_any(gate.future()).wait_for(patience));
+  REQUIRE(continued.wait_for(patience));
 }
 
 TEST_CASE("continuations that all block until the last has started make the pool grow") {

@@ -222,7 +222,18 @@ TEST_CASE("a runtime starts on the program's communicator, which the program may
   std::vector<int> members(runtime.world().size());
   runtime.world().all_gather(one(job.rank), members).get();
   REQUIRE(members == expected);
-  expect_error(Errc::invalid_argument, [] { towline::mpi::start(MPI_COMM_NULL); }, {"MPI_COMM_NULL"});
+  expect_error(Errc::invalid_argument, [] { return towline::mpi::start(MPI_COMM_NULL); }, {"MPI_COMM_NULL"});
+}
+
+TEST_CASE("a runtime refuses an intercommunicator", "[two]") {
+  const Job job;
+  MPI_Comm half = MPI_COMM_NULL;
+  MPI_Comm between = MPI_COMM_NULL;
+  REQUIRE(MPI_Comm_split(MPI_COMM_WORLD, job.rank % 2, job.rank, &half) == MPI_SUCCESS);
+  REQUIRE(MPI_Intercomm_create(half, 0, MPI_COMM_WORLD, 1 - job.rank % 2, 0, &between) == MPI_SUCCESS);
+  expect_error(Errc::invalid_argument, [&] { return towline::mpi::start(between); }, {"intercommunicator"});
+  REQUIRE(MPI_Comm_free(&between) == MPI_SUCCESS);
+  REQUIRE(MPI_Comm_free(&half) == MPI_SUCCESS);
 }
 
 TEST_CASE("the program's own MPI calls and Towline's traffic never meet") {

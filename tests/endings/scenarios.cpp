@@ -229,7 +229,10 @@ void finalize_under_runtime() {
 
 void own_init_and_finalize() {
   init_mpi(MPI_THREAD_MULTIPLE);
-  require_usable(Runtime().world());
+  {
+    const Runtime runtime;
+    require_usable(runtime.world());
+  }
   // The runtime that came and went has left MPI to the program.
   require(MPI_Barrier(MPI_COMM_WORLD) == MPI_SUCCESS);
   finalize_under_runtime();

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include <towline/buffer.hpp>
+#include <towline/detail/elements.hpp>
 #include <towline/options.hpp>
 
 namespace towline::detail {

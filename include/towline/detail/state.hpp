@@ -8,8 +8,8 @@
 #include <type_traits>
 #include <utility>
 
+#include <towline/detail/export.hpp>
 #include <towline/error.hpp>
-#include <towline/export.hpp>
 
 namespace towline::detail {
 
@@ -20,28 +20,36 @@ struct TOWLINE_API Task {
   Task& operator=(const Task&) = delete;
   virtual ~Task() = default;
   virtual void run() noexcept = 0;
+  /// Whether running it would no longer do anything, so that `State::prune` may delete it.
+  [[nodiscard]] virtual bool obsolete() const noexcept { return false; }
 
   Task* next = nullptr;
 };
 
 /// What the copies of one future share. One thread completes it, once; any thread may do the rest.
+///
+/// It lives until its writer has called `release` and its last `Reference` is gone. The two are counted apart, so that
+/// the only reader may take the value while the writer is still waking others.
 class TOWLINE_API State {
  public:
-  State() = default;
+  /// It starts with its writer, and with the `readers` references that are about to be made of it.
+  explicit State(std::uint32_t readers = 0) noexcept : owners_(one_writer + readers * one_reader) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
-  void retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
-  void release() noexcept {
-    if (unique() || references_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy();
-  }
-  [[nodiscard]] bool unique() const noexcept { return references_.load(std::memory_order_acquire) == 1; }
+  void release() noexcept { drop(one_writer); }
+  void add_reader() noexcept { owners_.fetch_add(one_reader, std::memory_order_relaxed); }
+  void drop_reader() noexcept { drop(one_reader); }
+  [[nodiscard]] bool only_reader() const noexcept { return owners_.load(std::memory_order_acquire) < 2 * one_reader; }
   [[nodiscard]] bool ready() const noexcept { return (status_.load(std::memory_order_acquire) & is_ready) != 0; }
 
   /// Whether the state became ready within `limit`.
   bool wait(std::chrono::nanoseconds limit);
-  /// Takes the task, and gives it to the pool once the state is ready.
+  /// Takes the task, and gives it to the pool once the state is ready. The task may destroy the state before this
+  /// returns.
   void attach(Task* task) noexcept;
+  /// Deletes the obsolete tasks, often enough that they stay in proportion to the others.
+  void prune() noexcept;
   /// Makes `value` and `error` visible. If it returns true, someone is waiting and `notify` must follow.
   [[nodiscard]] bool publish() noexcept { return status_.fetch_or(is_ready, std::memory_order_acq_rel) != 0; }
   /// Wakes the sleepers and starts the tasks.
@@ -56,28 +64,33 @@ class TOWLINE_API State {
   std::exception_ptr error;
 
  protected:
-  explicit State(std::uint32_t references) noexcept : references_(references) {}
   virtual ~State() = default;
-  virtual void destroy() noexcept { delete this; }
 
  private:
+  static constexpr std::uint32_t one_writer = 1, one_reader = 2;
   static constexpr std::uint32_t is_ready = 1, has_waiters = 2, has_sleepers = 4, has_tasks = 8;
 
-  void start_tasks() noexcept;
+  void drop(std::uint32_t owner) noexcept {
+    if (owners_.load(std::memory_order_acquire) == owner ||
+        owners_.fetch_sub(owner, std::memory_order_acq_rel) == owner)
+      delete this;
+  }
+  void push(Task* newest, Task* oldest) noexcept;
 
-  std::atomic<std::uint32_t> references_{1};
-  std::atomic<std::uint32_t> status_{0};  ///< Publishes `value`, `error` and the buffers. Sleepers wait on it.
-  std::atomic<Task*> tasks_{nullptr};     ///< Publishes the tasks, newest first.
+  std::atomic<std::uint32_t> owners_;             ///< Publishes that an owner is done with the state.
+  std::atomic<std::uint32_t> status_{0};          ///< Publishes `value`, `error` and the buffers. Sleepers wait on it.
+  std::atomic<Task*> tasks_{nullptr};             ///< Publishes the tasks, newest first.
+  std::atomic<std::uint32_t> prunes_to_skip_{0};  ///< Publishes nothing.
 };
 
-/// One counted reference to a state.
+/// One reader's counted reference to a state.
 class Reference {
  public:
   Reference() = default;
   /// Takes over a reference that is already counted.
   explicit Reference(State* state) noexcept : state_(state) {}
   Reference(const Reference& other) noexcept : state_(other.state_) {
-    if (state_ != nullptr) state_->retain();
+    if (state_ != nullptr) state_->add_reader();
   }
   Reference(Reference&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
   Reference& operator=(Reference other) noexcept {
@@ -85,13 +98,14 @@ class Reference {
     return *this;
   }
   ~Reference() {
-    if (state_ != nullptr) state_->release();
+    if (state_ != nullptr) state_->drop_reader();
   }
 
   explicit operator bool() const noexcept { return state_ != nullptr; }
-  State* operator->() const {
+  State* operator->() const { return &**this; }
+  State& operator*() const {
     if (state_ == nullptr) throw Error(Errc::invalid_argument, "this Future is empty: it was never set, or was moved");
-    return state_;
+    return *state_;
   }
 
  private:
@@ -110,7 +124,7 @@ class Promise {
   }
 
   [[nodiscard]] Reference state() const noexcept {
-    holder_->retain();
+    holder_->add_reader();
     return Reference(holder_);
   }
 
@@ -141,13 +155,13 @@ class Promise {
 
 /// Has the pool call `function`, which must not throw, once `state` is ready.
 template <class F>
-void attach(const Reference& state, F function) {
-  struct Call final : Task {
-    explicit Call(F&& moved) : function(std::move(moved)) {}
+void attach(State& state, F function) {
+  struct Closure final : Task {
+    explicit Closure(F&& moved) : function(std::move(moved)) {}
     void run() noexcept override { function(); }
     F function;
   };
-  state->attach(new Call(std::move(function)));
+  state.attach(new Closure(std::move(function)));
 }
 
 }  // namespace towline::detail
