@@ -78,6 +78,9 @@ void Chunks::start(Transfer& transfer) {
   chunk.transfer = &transfer;
   chunk.pinned = pinned;
   chunk.bytes = std::min(engine_.config.chunk_bytes, transfer.bytes - offset);
+  if (!transfer.local && engine_.transport.over_tcp(transfer.peer)) {
+    chunk.bytes = std::min(chunk.bytes, engine_.config.tcp_chunk_bytes);
+  }
   chunk.to = destination(transfer, offset + chunk.bytes) + offset;
   transfer.started_bytes += chunk.bytes;
   ++transfer.chunks;

@@ -1,18 +1,43 @@
 #include "progress/mpi_transport.hpp"
 
+#include <sys/utsname.h>
+
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <string_view>
 #include <utility>
 
+#include "progress/hash.hpp"
 #include "progress/mpi_check.hpp"
 
 namespace towline {
+namespace {
+
+std::uint32_t hash_of_host_name() {
+  utsname names{};
+  return uname(&names) == 0 ? static_cast<std::uint32_t>(mix_all(0, std::string_view(names.nodename))) : 0;
+}
+
+/// MPI does not say how it reaches a peer. InfiniBand, RoCE, EFA and Omni-Path adapters are listed in the first folder,
+/// and Slingshot's in the second.
+bool has_rdma_adapter() {
+  const auto lists_any = [](const char* folder) {
+    std::error_code absent;
+    return !std::filesystem::is_empty(folder, absent) && !absent;
+  };
+  return lists_any("/sys/class/infiniband") || lists_any("/sys/class/cxi");
+}
+
+}  // namespace
 
 MpiTransport::MpiTransport(MPI_Comm communicator, int size, std::size_t packet_bytes)
     : communicator_(communicator),
       packet_bytes_(packet_bytes),
       ring_(ring_size * packet_bytes),
-      numbers_(size),
+      host_(hash_of_host_name()),
+      has_rdma_(has_rdma_adapter()),
+      peers_(size),
       requests_(ring_size, MPI_REQUEST_NULL),
       waiters_(ring_size) {
   for (int index = 0; index < ring_size; ++index) post_ring(index);
@@ -37,8 +62,8 @@ void MpiTransport::send(int peer, int tag, std::span<const std::byte> bytes, Com
 }
 
 void MpiTransport::send_packet(int peer, std::span<std::byte> packet, Completion& completion) {
-  const std::uint64_t number = numbers_[peer].sent++;
-  std::memcpy(packet.data(), &number, prefix_bytes);
+  const Prefix prefix{peers_[peer].sent++, host_};
+  std::memcpy(packet.data(), &prefix, prefix_bytes);
   send(peer, packet_tag, packet, completion);
 }
 
@@ -106,12 +131,14 @@ void MpiTransport::deliver_in_order(const Deliver& deliver) {
   for (std::size_t i = 0; i < landed_.size() && !error;) {
     const Landed packet = landed_[i++];
     const std::span<const std::byte> bytes(ring_buffer(packet.index), packet.bytes);
-    std::uint64_t number = 0;
-    std::memcpy(&number, bytes.data(), prefix_bytes);
+    Prefix prefix{};
+    std::memcpy(&prefix, bytes.data(), prefix_bytes);
     if (bytes.size() < prefix_bytes) error = "a packet from rank " + std::to_string(packet.peer) + " is too short";
-    if (error || number != numbers_[packet.peer].delivered) continue;
+    Peer& peer = peers_[packet.peer];
+    if (error || prefix.number != peer.delivered) continue;
 
-    ++numbers_[packet.peer].delivered;
+    ++peer.delivered;
+    peer.host = prefix.host;
     deliver(packet.peer, bytes.subspan(prefix_bytes));
     post_ring(packet.index);
     landed_.erase(landed_.begin() + static_cast<std::ptrdiff_t>(i - 1));

@@ -19,6 +19,7 @@ class MpiTransport final : public Transport {
   void send_packet(int peer, std::span<std::byte> packet, Completion& completion) override;
   void send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) override;
   void receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) override;
+  [[nodiscard]] bool over_tcp(int peer) const override { return !has_rdma_ && peers_[peer].host != host_; }
   bool poll(const Deliver& deliver) override;
   [[noreturn]] void abort() override;
 
@@ -27,7 +28,7 @@ class MpiTransport final : public Transport {
 
  private:
   static constexpr int ring_size = 16;
-  static constexpr int packet_tag = 0;  ///< A chunk's tag is its slot plus one.
+  static constexpr int packet_tag = 0;  ///< Chunks' tags follow it.
 
   struct Landed {
     int index;
@@ -38,10 +39,15 @@ class MpiTransport final : public Transport {
     Completion* completion;
     bool receives;
   };
-  /// Packets are numbered because MPI matches them in order but may complete them in any.
-  struct Numbers {
-    std::uint64_t sent = 0;
-    std::uint64_t delivered = 0;
+  struct Prefix {
+    std::uint32_t number;  ///< MPI matches packets in order, but may complete them in any. It wraps around.
+    std::uint32_t host;    ///< A hash of the sender's host name.
+  };
+  static_assert(sizeof(Prefix) == prefix_bytes);
+  struct Peer {
+    std::uint32_t sent = 0;
+    std::uint32_t delivered = 0;
+    std::uint32_t host = 0;
   };
 
   bool check(int code, const char* call);
@@ -54,7 +60,9 @@ class MpiTransport final : public Transport {
   MPI_Comm communicator_;
   std::size_t packet_bytes_;
   std::vector<std::byte> ring_;
-  std::vector<Numbers> numbers_;
+  std::uint32_t host_;
+  bool has_rdma_;
+  std::vector<Peer> peers_;
   std::vector<Landed> landed_;
   std::vector<MPI_Request> requests_;  ///< The ring's, then whatever is moving.
   std::vector<Waiter> waiters_;        ///< Parallel to `requests_`.

@@ -171,6 +171,7 @@ void each_setting(Settings& config, Visit visit) {
   visit("TOWLINE_CREDIT_BYTES", config.credit_bytes, Size{{0, huge}});
   visit("TOWLINE_CHUNK_BYTES", config.chunk_bytes, Size{{8, 1 << 30}});
   visit("TOWLINE_SMALL_COLLECTIVE_BYTES", config.small_collective_bytes, Size{{0, 1 << 30}});
+  visit("TOWLINE_TCP_CHUNK_BYTES", config.tcp_chunk_bytes, Size{{8, 1 << 30}});
   visit("TOWLINE_WINDOW_CHUNKS", config.window_chunks, Count<std::size_t>{1, 1024});
   visit("TOWLINE_QUEUE_CAPACITY", config.queue_capacity, Count<std::size_t>{1, 65534});
   visit("TOWLINE_TIMEOUT", config.timeout, Duration{});
@@ -209,7 +210,9 @@ Config resolve(Config config) {
     }
     field = *value;
   });
-  config.chunk_bytes -= config.chunk_bytes % 8;  // No element may straddle two chunks.
+  // No element may straddle two chunks.
+  config.chunk_bytes -= config.chunk_bytes % 8;
+  config.tcp_chunk_bytes -= config.tcp_chunk_bytes % 8;
   if (config.cuda && config.pinned_bytes < 3 * config.chunk_bytes) {
     throw Error(Errc::invalid_argument,
                 fmt::format("TOWLINE_PINNED_BYTES is {}, but must hold three chunks of TOWLINE_CHUNK_BYTES, {}",

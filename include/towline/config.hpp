@@ -21,6 +21,8 @@ struct Config {
   /// Collectives up to this size take the fewest steps, and larger ones move the fewest bytes.
   std::size_t small_collective_bytes = 32 << 10;
 
+  /// The size of the chunks from another host, if this one has no RDMA adapter and `chunk_bytes` is larger.
+  std::size_t tcp_chunk_bytes = 60 << 10;
   /// Chunks on their way from one peer at a time.
   std::size_t window_chunks = 16;
   /// Requests that can wait for the progress thread before a submitter has to.

@@ -47,6 +47,7 @@ class Node final : public Transport, public Device {
   [[nodiscard]] bool over() const { return over_; }
 
   void send_packet(int peer, std::span<std::byte> packet, Completion& completion) override;
+  [[nodiscard]] bool over_tcp(int peer) const override { return peer % 2 == 1; }
   void send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) override;
   void receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) override;
   bool poll(const Deliver& deliver) override;
