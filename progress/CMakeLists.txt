@@ -1,7 +1,7 @@
 towline_add_sources(engine
   arrivals.cpp chunks.cpp collectives.cpp departure.cpp engine.cpp envelope.cpp failures.cpp gates.cpp inbox.cpp
   matcher.cpp mpi_calls.cpp mpi_transport.cpp outbox.cpp pacer.cpp point_to_point.cpp progress_thread.cpp
-  receiver.cpp request.cpp schedule.cpp sender.cpp watchdog.cpp)
+  receiver.cpp request.cpp request_pool.cpp schedule.cpp sender.cpp threads.cpp watchdog.cpp)
 towline_add_sources(words log.cpp report.cpp signature.cpp trace.cpp)
 
 # The kernels rely on the vectoriser, and must round alike on every CPU.

@@ -92,7 +92,7 @@ void Chunks::start(Transfer& transfer) {
   } catch (const Error& error) {
     spoil(chunk, error);
   }
-  if (chunk.slot < 0) advance(chunk);
+  if (chunk.tag < 0) advance(chunk);
 }
 
 void Chunks::load(Chunk& chunk, std::size_t offset) {
@@ -116,7 +116,6 @@ void Chunks::load(Chunk& chunk, std::size_t offset) {
   } else if (transfer.kernel != nullptr) {
     pull(chunk, offset, nullptr);
   } else {
-    if (chunk.to.device != nullptr) chunk.to.device->make_current();
     chunk.stored = true;
     pull(chunk, offset, chunk.to.pointer);
   }
@@ -124,32 +123,41 @@ void Chunks::load(Chunk& chunk, std::size_t offset) {
 
 /// With no `landing`, the chunk gets scratch memory when it is posted.
 void Chunks::pull(Chunk& chunk, std::size_t offset, std::byte* landing) {
-  if (free_slots_.empty()) free_slots_.push_back(slots_++);
-  chunk.slot = free_slots_.back();
-  free_slots_.pop_back();
+  if (free_tags_.empty()) free_tags_.push_back(tags_++);
+  chunk.tag = free_tags_.back();
+  free_tags_.pop_back();
   chunk.data = landing;
 
   const Transfer& transfer = *chunk.transfer;
-  // A transfer of one chunk has nothing to pipeline, and should not queue behind those that do. It does not count
-  // as posted: it would hold up an earlier chunk, which may have the pinned slot that its sender needs.
-  chunk.bytes == transfer.bytes ? post(chunk) : lane_of(transfer).unposted.push_back(chunk);
+  if (chunk.lone()) {
+    post(chunk);
+  } else {
+    lane_of(transfer).unposted.push_back(chunk);
+  }
   engine_.outbox.post(transfer.peer, {{.verb = Verb::pull,
-                                       .source = chunk.slot,
+                                       .source = chunk.tag,
                                        .place = offset,
                                        .id = transfer.arrival->envelope.header.id,
                                        .bytes = chunk.bytes}});
 }
 
 void Chunks::post(Chunk& chunk) {
-  if (chunk.data == nullptr)
+  try {
+    // In direct mode. Another GPU's context may have become current since the chunk was pulled.
+    if (chunk.stored && chunk.to.device != nullptr) chunk.to.device->make_current();
+  } catch (const Error& error) {
+    spoil(chunk, error);
+    chunk.data = nullptr;  // It has been pulled, so it must land somewhere.
+  }
+  if (chunk.data == nullptr) {
     chunk.data = chunk.scratch = static_cast<std::byte*>(engine_.recycler.allocate(chunk.bytes));
-
-  engine_.transport.receive_chunk(chunk.transfer->peer, chunk.slot, {chunk.data, chunk.bytes}, chunk);
+  }
+  engine_.transport.receive_chunk(chunk.transfer->peer, chunk.tag, {chunk.data, chunk.bytes}, chunk);
 }
 
 void Chunks::landed(Chunk& chunk, std::size_t received) {
-  if (chunk.bytes != chunk.transfer->bytes) --lane_of(*chunk.transfer).posted;
-  free_slots_.push_back(std::exchange(chunk.slot, -1));
+  if (!chunk.lone()) --lane_of(*chunk.transfer).posted;
+  free_tags_.push_back(std::exchange(chunk.tag, -1));
   engine_.counters.bytes_received += received;
   // An empty chunk means that the send failed. The transfer can then never complete, and the reason is on its way.
   if (received != chunk.bytes) chunk.spoiled = true;

@@ -35,15 +35,18 @@ class Chunks {
   void want(Transfer& transfer);
   /// Starts what chunks it can, and moves device chunks along. Returns whether any moved.
   bool pump();
-  [[nodiscard]] bool on_the_wire() const { return std::ssize(free_slots_) < slots_; }
+  [[nodiscard]] bool on_the_wire() const { return std::ssize(free_tags_) < tags_; }
 
  private:
   struct Chunk final : Completion {
     void completed(std::size_t received) override { owner->landed(*this, received); }
+    /// A transfer's only chunk has nothing to pipeline, so it is posted at once. It does not count as posted: it would
+    /// hold up an earlier chunk, which may have the pinned slot that its sender needs.
+    [[nodiscard]] bool lone() const { return bytes == transfer->bytes; }
 
     Chunks* owner = nullptr;
     Transfer* transfer = nullptr;
-    int slot = -1;  ///< While it is on the wire.
+    int tag = -1;  ///< While it is on the wire.
     std::size_t bytes = 0;
     Memory to;
     std::byte* data = nullptr;           ///< Where the host will find what comes in.
@@ -85,8 +88,8 @@ class Chunks {
   std::vector<Lane*> busy_lanes_;
   Transfers starved_;  ///< Waiting for a pinned slot.
   List<Chunk, &Chunk::hook> copying_;
-  std::vector<int> free_slots_;
-  int slots_ = 0;
+  std::vector<int> free_tags_;
+  int tags_ = 0;
 };
 
 }  // namespace towline

@@ -9,7 +9,7 @@ namespace towline {
 Departure::Departure(Engine& engine) : engine_(engine), stages_(engine.size, Stage::present) {}
 
 void Departure::leave() {
-  announce(Stage::left, Verb::leave);
+  reach(Stage::left, Verb::leave);
   left_at_ = engine_.now;
   next_ping_ = engine_.now + std::min<Time>(engine_.config.abort_after / 4, std::chrono::seconds(1));
   pinged_.assign(engine_.size, Time::min());
@@ -20,7 +20,7 @@ void Departure::leave() {
   }
 }
 
-void Departure::announce(Stage stage, Verb verb) {
+void Departure::reach(Stage stage, Verb verb) {
   stage_ = stage;
   stage_since_ = engine_.now;
   for (int peer = 0; peer < engine_.size; ++peer) engine_.outbox.post(peer, {{.verb = verb}});
@@ -51,7 +51,7 @@ void Departure::handle(int peer, const Envelope& envelope) {
       ledger.horizon_peer = peer;
       return check_members(ledger);
     }
-    default: return engine_.outbox.post(peer, {{.verb = Verb::credit}});
+    default: return;
   }
 }
 
@@ -80,9 +80,9 @@ void Departure::poll() {
   }
   if (!leaving()) return;
 
-  if (stage_ == Stage::left && engine_.pending == 0 && engine_.failures.idle()) announce(Stage::done, Verb::done);
+  if (stage_ == Stage::left && engine_.pending == 0 && engine_.failures.idle()) reach(Stage::done, Verb::done);
   if (stage_ == Stage::done && done_ == engine_.size) {
-    announce(Stage::gone, Verb::bye);
+    reach(Stage::gone, Verb::bye);
     engine_.outbox.close();
   }
   if (!reported_ && stage_ != Stage::gone && engine_.now - left_at_ >= engine_.config.report_after) {

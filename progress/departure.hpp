@@ -31,7 +31,7 @@ class Departure {
  private:
   enum class Stage : std::uint8_t { present, left, done, gone };
 
-  void announce(Stage stage, Verb verb);
+  void reach(Stage stage, Verb verb);
   void look_for_frozen_peers();
   [[nodiscard]] std::string ranks_before(Stage stage) const;
 

@@ -95,7 +95,13 @@ void Engine::dispatch(int peer, const Envelope& envelope) {
     case Verb::propose:
     case Verb::verdict:
     case Verb::fail: return failures.handle(peer, envelope);
-    default: return departure.handle(peer, envelope);
+    case Verb::ping: return outbox.post(peer, {{.verb = Verb::pong}});
+    case Verb::pong: return;
+    case Verb::leave:
+    case Verb::ask_tally:
+    case Verb::tally:
+    case Verb::done:
+    case Verb::bye: return departure.handle(peer, envelope);
   }
 }
 
@@ -163,7 +169,8 @@ void Engine::stop(Request& request, const Failure* failure) {
   request.gate_hook.unlink();
   request.wait_hook.unlink();
   for (Transfer& transfer : request.run != nullptr ? request.run->transfers : std::span(&request.transfer, 1)) {
-    if (transfer.open) transfer.outgoing ? sender.stop(transfer, failure) : receiver.stop(transfer, failure);
+    if (transfer.open && transfer.outgoing) sender.stop(transfer, failure);
+    if (transfer.open && !transfer.outgoing) receiver.stop(transfer, failure);
   }
   watchdog.watch_failing(request);
   wake(request);

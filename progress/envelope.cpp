@@ -31,7 +31,7 @@ bool detail_fits(const Header& header) {
   switch (header.verb) {
     case Verb::announce:
     case Verb::ready: return header.detail <= static_cast<int>(Offer::envelope_or_chunks);
-    default: return header.detail <= static_cast<int>(Errc::cuda);
+    default: return header.detail <= static_cast<int>(Errc::cuda);  // The last Errc, and no Standing is larger.
   }
 }
 

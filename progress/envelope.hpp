@@ -25,11 +25,11 @@ enum class Verb : std::uint8_t {
   withdraw,  ///< Message `id` failed: an Errc in detail, text.
   // From a receiver.
   fetch,    ///< Send message `id` in an envelope.
-  pull,     ///< Send `bytes` of message `id`, from offset `place`, to the slot in `source`.
+  pull,     ///< Send `bytes` of message `id`, from offset `place`, on the tag in `source`.
   discard,  ///< Message `id` reached a receive that cannot take it. The send is over.
   refuse,   ///< Message `id` will never be received: an Errc in detail, and text unless the receiver has left.
   credit,   ///< You may send `bytes` more.
-  // About a late operation. `id` is the asker's name for the inquiry.
+  // About a late operation. `id` and `bytes` are the asker's names for the inquiry and the question.
   question,  ///< A collective's channel, place and signature; or in `place` the id of a send, or 0 for a receive.
   answer,    ///< A Standing in detail, text.
   // About a failed channel: channel, the first failed sequence number in place, an Errc in detail, text.
@@ -40,7 +40,8 @@ enum class Verb : std::uint8_t {
   leave,      ///< I submit nothing more.
   ask_tally,  ///< How many collectives did you submit on this channel?
   tally,      ///< That many: channel, place.
-  ping,       ///< Are you there? Any envelope answers it.
+  ping,       ///< Are you there?
+  pong,       ///< Yes, as any other envelope would show too.
   done,       ///< Nothing is pending here.
   bye,        ///< This is my last envelope.
 };

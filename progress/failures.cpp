@@ -15,7 +15,10 @@ void Failures::raise(Ledger& ledger, std::uint64_t sequence, const Failure& fail
   if (sequence >= ledger.failed_from) return;
   apply(ledger, sequence, nullptr);
   if (ledger.verdict) return tell_members(ledger);
-  if (ledger.proposed) return void(ledger.fell_further = true);
+  if (ledger.proposed) {
+    ledger.fell_further = true;
+    return;
+  }
   ledger.proposed = true;
   proposals_.push_back({&ledger, failure, engine_.now + verdict_wait});
   engine_.outbox.post(ledger.channel->world_rank(0),
@@ -63,7 +66,7 @@ void Failures::apply(Ledger& ledger, std::uint64_t sequence, const Failure* verd
     if (request.run != nullptr && request.sequence >= ledger.failed_from) {
       engine_.stop(request, nullptr);
       engine_.wake(request);
-    } else if (adopted && (request.kind() == Kind::send || is_receive(request.kind()))) {
+    } else if (adopted && is_point_to_point(request.kind())) {
       // A receive whose message is all here is as good as done, and its send has succeeded.
       const Arrival* arrival = request.transfer.arrival;
       const bool whole = request.open == 0 ? request.phase == Phase::moving

@@ -11,7 +11,7 @@ struct Engine;
 /// Fails a channel on all its ranks, with one report. Several ranks may find a fault at once, so each proposes its
 /// report to the channel's rank 0, which keeps the first. If rank 0 does not answer, the proposer goes ahead alone.
 ///
-/// Collectives before the one at fault go on, since other ranks may have completed them.
+/// Collectives before a mismatch or a fault go on, since other ranks may have completed them.
 class Failures {
  public:
   explicit Failures(Engine& engine) : engine_(engine) {}

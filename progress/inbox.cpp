@@ -1,38 +1,13 @@
 #include "progress/inbox.hpp"
 
-#include <pthread.h>
-
 #include <thread>
 #include <utility>
-
-#include <towline/error.hpp>
 
 #include "progress/futex.hpp"
 
 namespace towline {
-namespace {
 
-constinit bool forked = false;  ///< Written only in a child, before it can have a second thread.
-constinit thread_local const Inbox* consumed_here = nullptr;
-
-/// Odd while a progress thread may be asleep on it; a wake-up adds one. It belongs to no inbox, so that the holder of a
-/// future can ring it whether or not the runtime still exists. It publishes nothing.
-alignas(64) constinit std::atomic<std::uint32_t> bell{0};
-
-}  // namespace
-
-bool in_forked_child() { return forked; }
-
-void refuse_forked_child() {
-  if (forked) throw Error(Errc::launch, "Towline cannot be used in a forked child: communicate from the parent");
-}
-
-bool is_progress_thread() { return consumed_here != nullptr; }
-
-Inbox::Inbox(std::size_t capacity) : queue_(capacity) {
-  static const int watching = pthread_atfork(nullptr, nullptr, [] { forked = true; });
-  if (watching != 0) throw std::bad_alloc();
-}
+Inbox::Inbox(std::size_t capacity) : queue_(capacity) { watch_for_forks(); }
 
 Inbox::~Inbox() { const std::lock_guard wait_for_cancellers(cancelling_); }
 
@@ -76,10 +51,6 @@ std::uint64_t Inbox::pending() const {
   return (pushed & closed_bit) != 0 || pushed < finished ? 0 : pushed - finished;
 }
 
-bool Inbox::on_progress_thread() const { return consumed_here == this; }
-
-void Inbox::become_consumer() { consumed_here = this; }
-
 Request* Inbox::pop() {
   Request* request = nullptr;
   if (own_.empty()) return queue_.pop(request) ? request : nullptr;
@@ -90,12 +61,6 @@ Request* Inbox::pop() {
 
 // A producer pushes and then reads the bell; a consumer marks the bell and then reads the queue. All four are
 // sequentially consistent, so at least one of the two sees the other.
-
-void wake_progress_threads() {
-  std::uint32_t seen = bell.load();
-  if (seen % 2 == 1 && bell.compare_exchange_strong(seen, seen + 1)) futex::wake_all(bell);
-}
-
 void Inbox::sleep(Time limit) {
   const std::uint32_t marked = bell.fetch_or(1) | 1;
   const bool just_closed = final_count_.load() != closed_bit && !std::exchange(saw_close_, true);

@@ -7,24 +7,12 @@
 
 #include <boost/lockfree/queue.hpp>
 
+#include "progress/threads.hpp"
 #include "progress/time.hpp"
 
 namespace towline {
 
 struct Request;
-
-/// Whether this process was forked from one that had a runtime. It then has no progress thread.
-bool in_forked_child();
-/// Throws `launch` if so.
-void refuse_forked_child();
-/// Whether this is the progress thread of any runtime.
-bool is_progress_thread();
-
-/// The threads of this process that are yielding their core as they wait for a future. It publishes nothing.
-inline constinit std::atomic<int> yielding_waiters{0};
-
-/// Wakes every progress thread of this process that sleeps. It makes a system call only if one does.
-void wake_progress_threads();
 
 /// The way from any thread to the progress thread, and the place where that thread sleeps.
 class Inbox {
@@ -43,11 +31,11 @@ class Inbox {
   void close();
   /// Requests that were pushed and have not finished. With several submitters it may lag a little.
   [[nodiscard]] std::uint64_t pending() const;
-  [[nodiscard]] bool on_progress_thread() const;
+  [[nodiscard]] bool on_progress_thread() const { return consumed_here == this; }
 
   // For the progress thread.
 
-  void become_consumer();
+  void become_consumer() { consumed_here = this; }
   Request* pop();
   void sleep(Time limit);
   void set_finished(std::uint64_t total) { finished_.store(total, std::memory_order_relaxed); }

@@ -29,7 +29,8 @@ void MpiCalls::start(Request& request) {
   engine_.enter(request, Phase::moving);
   MPI_Request handle = MPI_REQUEST_NULL;
   try {
-    check_mpi((*request.call)(&handle), title(request));
+    const int code = (*request.call)(&handle);
+    if (code != MPI_SUCCESS) throw Error(Errc::mpi, mpi_error_text(title(request), code));
   } catch (...) {
     request.error = std::current_exception();
     return engine_.stop(request, nullptr);

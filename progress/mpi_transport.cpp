@@ -67,13 +67,13 @@ void MpiTransport::send_packet(int peer, std::span<std::byte> packet, Completion
   send(peer, packet_tag, packet, completion);
 }
 
-void MpiTransport::send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) {
-  send(peer, slot + 1, chunk, completion);
+void MpiTransport::send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) {
+  send(peer, tag + 1, chunk, completion);
 }
 
-void MpiTransport::receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) {
+void MpiTransport::receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) {
   waiters_.push_back({&completion, true});
-  check(MPI_Irecv(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE, peer, slot + 1, communicator_,
+  check(MPI_Irecv(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE, peer, tag + 1, communicator_,
                   &requests_.emplace_back(MPI_REQUEST_NULL)),
         "MPI_Irecv");
 }

@@ -17,8 +17,8 @@ class MpiTransport final : public Transport {
   MpiTransport(MPI_Comm communicator, int size, std::size_t packet_bytes);
 
   void send_packet(int peer, std::span<std::byte> packet, Completion& completion) override;
-  void send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) override;
-  void receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) override;
+  void send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) override;
+  void receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) override;
   [[nodiscard]] bool over_tcp(int peer) const override { return !has_rdma_ && peers_[peer].host != host_; }
   bool poll(const Deliver& deliver) override;
   [[noreturn]] void abort() override;

@@ -42,7 +42,7 @@ void PointToPoint::handle(int peer, const Envelope& envelope) {
   Ledger& ledger = engine_.ledger(envelope.header.channel);
   while (Request* request = matcher_.find_receive(ledger, envelope.header)) {
     request->wait_hook.unlink();
-    if (request->failing) {
+    if (request->stand_in) {
       const std::unique_ptr<Request> stand_in(request);
       refuse(peer, envelope.header, {Errc::cuda, stand_in->text});
       return engine_.arrivals.pass(peer, envelope);
@@ -114,7 +114,7 @@ void PointToPoint::refuse_unmatched(Ledger& ledger) {
 void PointToPoint::leave_stand_in(Request& receive, const Failure& failure) {
   if (receive.failing || receive.open > 0 || !receive.claim()) return;
   Request& stand_in = *new Request;
-  stand_in.failing = true;
+  stand_in.stand_in = true;
   stand_in.serial = receive.serial;
   stand_in.text = failure.text;
   stand_in.wait_hook.swap_nodes(receive.wait_hook);

@@ -63,7 +63,11 @@ void ProgressThread::loop(Engine& engine) {
     if (engine.transport.error) collapse(engine);
 
     if (std::exchange(engine.woke_someone, false)) pacer.hand_over();
-    worked ? pacer.worked() : pacer.wait(engine, now);
+    if (worked) {
+      pacer.worked();
+    } else {
+      pacer.wait(engine, now);
+    }
   }
 }
 

@@ -105,7 +105,7 @@ void Receiver::handle(int peer, const Envelope& envelope) {
 }
 
 void Receiver::settle(Transfer& transfer) {
-  if (transfer.chunks > 0 || (!transfer.stopped && transfer.finished_bytes < transfer.bytes)) return;
+  if (!transfer.over()) return;
   if (transfer.arrival != nullptr) engine_.arrivals.drop(*std::exchange(transfer.arrival, nullptr));
   engine_.close(transfer);
 }

@@ -26,6 +26,9 @@ struct Run;
 
 /// One message or local copy of a request. It is open from its start until nothing refers to its buffers.
 struct Transfer {
+  /// Whether it has moved all that it will, and nothing refers to its buffers.
+  [[nodiscard]] bool over() const { return chunks == 0 && (stopped || finished_bytes >= bytes); }
+
   Request* request = nullptr;
   int peer = 0;  ///< A world rank.
   bool open = false;
@@ -91,6 +94,7 @@ struct Request final : detail::State {
   bool failing = false;
   bool finished = false;
   bool asked = false;     ///< The watchdog has questioned its peers.
+  bool stand_in = false;  ///< No operation, but the place of a failed receive. `text` holds the error.
   bool reported = false;  ///< The watchdog has logged it.
   Phase phase = Phase::queued;
   std::uint32_t open = 0;  ///< Transfers, or the MPI call, that it must wait for.

@@ -181,7 +181,7 @@ class Planner {
   void doubling_reduce(Place source, Place result, std::size_t count) {
     const int core = static_cast<int>(std::bit_floor(static_cast<unsigned>(size_)));
     const int extras = size_ - core;
-    if (size_ == 1) return source.area == result.area ? void() : copy(result, source, count);
+    if (size_ == 1) return copy(result, source, source.area == result.area ? 0 : count);
     if (rank_ >= core) {
       send(rank_ - core, source, count);
       end_round();
@@ -191,7 +191,11 @@ class Planner {
     need_scratch((core > 2 ? 2 : 1) * count);
     Place current = scratch;
     Place other = scratch + count;
-    rank_ < extras ? reduce(rank_ + core, current, source, count, 1, 1) : copy(current, source, count);
+    if (rank_ < extras) {
+      reduce(rank_ + core, current, source, count, 1, 1);
+    } else {
+      copy(current, source, count);
+    }
     const auto ranks_behind = [&](int rank, int d) { return d + std::clamp(extras - rank / d * d, 0, d); };
     for (int d = 1; d < core; d *= 2) {
       end_round();

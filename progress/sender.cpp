@@ -5,6 +5,17 @@
 
 namespace towline {
 
+Envelope addressed(Verb verb, const Request& request) {
+  const bool collective = is_collective(request.kind());
+  return {.header = {.verb = verb,
+                     .collective = collective,
+                     .source = request.channel->rank,
+                     .channel = request.channel->id,
+                     .place = collective ? request.sequence : request.signature.tag},
+          .signature = request.signature,
+          .text = collective ? request.text : std::string_view()};
+}
+
 Sender::Sender(Engine& engine)
     : engine_(engine), staging_(Staging::Side::send, engine.config.chunk_bytes), announced_(&engine.recycler) {}
 
@@ -15,17 +26,9 @@ Offer Sender::offer(const Transfer& transfer) const {
 }
 
 void Sender::start(Transfer& transfer) {
-  Request& request = *transfer.request;
-  const bool collective = is_collective(request.kind());
-  Envelope envelope{.header = {.verb = Verb::eager,
-                               .collective = collective,
-                               .source = request.channel->rank,
-                               .channel = request.channel->id,
-                               .place = collective ? request.sequence : request.signature.tag,
-                               .bytes = transfer.bytes},
-                    .signature = request.signature,
-                    .text = collective ? request.text : std::string_view(),
-                    .payload = transfer.from.pointer};
+  Envelope envelope = addressed(Verb::eager, *transfer.request);
+  envelope.header.bytes = transfer.bytes;
+  envelope.payload = transfer.from.pointer;
 
   const Offer offered = offer(transfer);
   if (offered == Offer::envelope_or_chunks && engine_.outbox.spend(transfer.peer, envelope)) {
@@ -63,8 +66,9 @@ void Sender::handle(int peer, const Envelope& envelope) {
   if (transfer == nullptr) return;
   if (header.verb == Verb::refuse) {
     Request& request = *transfer->request;
-    const bool left = envelope.text.empty();
-    return engine_.fail(request, left ? needs_absent_rank(request, request.signature.rank) : failure_in(envelope));
+    const Failure failure = failure_in(envelope);
+    const bool left = failure.code == Errc::peer_left && failure.text.empty();  // Only this end can name the send.
+    return engine_.fail(request, left ? needs_absent_rank(request, request.signature.rank) : failure);
   }
 
   if (header.verb == Verb::fetch) {
@@ -86,7 +90,7 @@ void Sender::pull(int peer, const Header& header, Transfer* transfer) {
   chunk.sender = this;
   chunk.transfer = transfer;
   chunk.peer = peer;
-  chunk.slot = header.source;
+  chunk.tag = header.source;
   if (transfer != nullptr) {
     ++transfer->chunks;
     chunk.from = transfer->from + header.place;
@@ -137,7 +141,7 @@ bool Sender::stage(Chunk& chunk) {
 
 void Sender::send(Chunk& chunk) {
   const std::byte* bytes = chunk.pinned != nullptr ? chunk.pinned : chunk.from.pointer;
-  engine_.transport.send_chunk(chunk.peer, chunk.slot, {chunk.bytes > 0 ? bytes : nullptr, chunk.bytes}, chunk);
+  engine_.transport.send_chunk(chunk.peer, chunk.tag, {chunk.bytes > 0 ? bytes : nullptr, chunk.bytes}, chunk);
   ++engine_.counters.chunks_sent;
   engine_.counters.bytes_sent += chunk.bytes;
 }
@@ -154,7 +158,7 @@ void Sender::retire(Chunk& chunk) {
 }
 
 void Sender::settle(Transfer& transfer) {
-  if (transfer.chunks > 0 || (!transfer.stopped && transfer.finished_bytes < transfer.bytes)) return;
+  if (!transfer.over()) return;
   announced_.erase(transfer.id);
   engine_.close(transfer);
 }

@@ -12,6 +12,9 @@ namespace towline {
 
 struct Engine;
 
+/// An envelope that names the request's channel and place, and for a collective its call.
+Envelope addressed(Verb verb, const Request& request);
+
 /// The sending end of every message. A small one rides with its envelope. Any other is announced at once, which fixes
 /// its place in the order, and then goes out as its receiver pulls it.
 ///
@@ -38,7 +41,7 @@ class Sender {
     Sender* sender = nullptr;
     Transfer* transfer = nullptr;  ///< Null if the send was over before the pull came.
     int peer = 0;
-    int slot = 0;
+    int tag = 0;
     Memory from;
     std::size_t bytes = 0;  ///< Zero once it is known to leave empty.
     std::byte* pinned = nullptr;

@@ -52,7 +52,7 @@ std::string describe(const Signature& signature, std::string_view text) {
   if (has_root(kind)) add(fmt::format("root {}", signature.rank));
   if (kind == Kind::send) add(fmt::format("to rank {}", signature.rank));
   if (is_receive(kind)) add(signature.rank < 0 ? "from any rank" : fmt::format("from rank {}", signature.rank));
-  if (kind == Kind::send || is_receive(kind) || signature.tag != 0) add("tag " + or_any(signature.tag));
+  if (is_point_to_point(kind) || signature.tag != 0) add("tag " + or_any(signature.tag));
   if (signature.label_bytes > 0) add("label " + quote(text.substr(0, signature.label_bytes)));
   return fmt::format("{}({})", name_of(kind), arguments);
 }

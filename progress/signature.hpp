@@ -30,6 +30,7 @@ struct Signature {
 
 constexpr bool is_collective(Kind kind) { return kind >= Kind::barrier; }
 constexpr bool is_receive(Kind kind) { return kind == Kind::recv || kind == Kind::recv_message; }
+constexpr bool is_point_to_point(Kind kind) { return kind == Kind::send || is_receive(kind); }
 constexpr bool has_counts(Kind kind) { return kind >= Kind::gather_v; }
 constexpr bool reduces(Kind kind) {
   return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter;

@@ -34,8 +34,8 @@ class Transport {
   /// Packets to one peer are delivered in order.
   virtual void send_packet(int peer, std::span<std::byte> packet, Completion& completion) = 0;
   /// Into the receive that `peer` posts on `tag`, which is at least as large.
-  virtual void send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) = 0;
-  virtual void receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) = 0;
+  virtual void send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) = 0;
+  virtual void receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) = 0;
   /// Whether the peer seems to be reached by TCP. It is known once a packet has come from it, and affects only speed.
   [[nodiscard]] virtual bool over_tcp(int peer) const = 0;
   /// Returns whether anything arrived or completed.

@@ -89,13 +89,17 @@ void Watchdog::inquire(Request& request) {
     inquiry.answers.push_back({rank});
     ++inquiry.missing;
     Questions& questions = questions_[channel.world_rank(rank)];
-    questions.queued.push_back(request.serial);
+    questions.queued.push_back({request.serial, inquiry.answers.size() - 1});
     send_query(channel.world_rank(rank), questions);
   };
 
   if (request.run != nullptr) {
     for (int rank = 0; rank < channel.size(); ++rank) {
-      rank == channel.rank ? inquiry.answers.push_back({rank, standing_of(request)}) : ask(rank);
+      if (rank == channel.rank) {
+        inquiry.answers.push_back({rank, standing_of(request)});
+      } else {
+        ask(rank);
+      }
     }
   } else if (request.gated()) {
     inquiry.answers.push_back({channel.rank, Standing::gated});
@@ -108,18 +112,15 @@ void Watchdog::inquire(Request& request) {
 
 void Watchdog::send_query(int peer, Questions& questions) {
   for (; questions.open < questions_per_query && !questions.queued.empty(); questions.queued.pop_front()) {
-    const auto found = inquiries_.find(questions.queued.front());
+    const auto [serial, index] = questions.queued.front();
+    const auto found = inquiries_.find(serial);
     if (found == inquiries_.end()) continue;
     const Request& request = *found->second.request;
-    const bool collective = request.run != nullptr;
-    engine_.outbox.post(peer, {.header = {.verb = Verb::question,
-                                          .collective = collective,
-                                          .source = request.channel->rank,
-                                          .channel = request.channel->id,
-                                          .place = collective ? request.sequence : request.transfer.id,
-                                          .id = request.serial},
-                               .signature = request.signature,
-                               .text = collective ? request.text : std::string_view()});
+    Envelope question = addressed(Verb::question, request);
+    if (!question.header.collective) question.header.place = request.transfer.id;
+    question.header.id = serial;
+    question.header.bytes = index;
+    engine_.outbox.post(peer, question);
     ++questions.open;
   }
 }
@@ -147,9 +148,9 @@ void Watchdog::answer(int peer, const Envelope& question) {
   }
   // A rank that waits elsewhere, perhaps on a misspelt channel, says where.
   if (standing == Standing::absent && !alarms_.empty() && peer != engine_.rank) note = title(*alarms_.begin());
+  const auto detail = static_cast<std::uint8_t>(standing);
   engine_.outbox.post(
-      peer,
-      {.header = {.verb = Verb::answer, .detail = static_cast<std::uint8_t>(standing), .id = header.id}, .text = note});
+      peer, {.header = {.verb = Verb::answer, .detail = detail, .id = header.id, .bytes = header.bytes}, .text = note});
 }
 
 void Watchdog::note_answer(int peer, const Envelope& envelope) {
@@ -157,19 +158,19 @@ void Watchdog::note_answer(int peer, const Envelope& envelope) {
   if (found == inquiries_.end()) return;
   Inquiry& inquiry = found->second;
   Request& request = *inquiry.request;
-  const auto answer = std::ranges::find(inquiry.answers, peer,
-                                        [&](const Answer& each) { return request.channel->world_rank(each.rank); });
-  if (answer == inquiry.answers.end() || answer->standing != Standing::silent) return;
+  if (envelope.header.bytes >= inquiry.answers.size()) return;
+  Answer& answer = inquiry.answers[envelope.header.bytes];
+  if (request.channel->world_rank(answer.rank) != peer || answer.standing != Standing::silent) return;
 
-  *answer = {answer->rank, static_cast<Standing>(envelope.header.detail), std::string(envelope.text)};
+  answer = {answer.rank, static_cast<Standing>(envelope.header.detail), std::string(envelope.text)};
   // A matched receive knows how its sender stands, and asked only to see that it is alive.
   if (const Arrival* arrival = request.transfer.arrival) {
     const Header& header = arrival->envelope.header;
     const bool gated = header.verb == Verb::announce && static_cast<Offer>(header.detail) == Offer::not_yet;
-    answer->standing = gated ? Standing::gated : Standing::running;
+    answer.standing = gated ? Standing::gated : Standing::running;
   }
   // A mismatch is on its way, and says more than a timeout would.
-  if (answer->standing != Standing::different && --inquiry.missing == 0) conclude(request);
+  if (answer.standing != Standing::different && --inquiry.missing == 0) conclude(request);
 }
 
 void Watchdog::conclude(Request& request) {
@@ -182,8 +183,9 @@ void Watchdog::conclude(Request& request) {
   if (engine_.now >= deadline_of(request)) {
     request.alarm_hook.unlink();
     const Failure failure{Errc::timeout, stall_report(request, request.timeout, true, inquiry.answers)};
-    return request.run != nullptr ? engine_.failures.raise(*request.channel->ledger, 0, failure)
-                                  : engine_.fail(request, failure);
+    if (request.run == nullptr) return engine_.fail(request, failure);
+    // Earlier collectives fail too: they may wait for the same rank, and the channel cannot outlast this one.
+    return engine_.failures.raise(*request.channel->ledger, 0, failure);
   }
   if (!request.reported && engine_.now - request.start >= engine_.config.report_after) {
     request.reported = true;

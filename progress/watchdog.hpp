@@ -38,7 +38,7 @@ class Watchdog {
   };
   /// A peer has one query open at a time, of several questions. One that is frozen thus gets no flood.
   struct Questions {
-    std::deque<std::uint64_t> queued;
+    std::deque<std::pair<std::uint64_t, std::size_t>> queued;  ///< An inquiry, and the peer's place in its answers.
     int open = 0;
   };
   struct ByAlarm {

@@ -12,7 +12,7 @@
 #include <thread>
 #include <utility>
 
-#include "progress/inbox.hpp"
+#include "progress/threads.hpp"
 
 namespace towline::pool {
 namespace {

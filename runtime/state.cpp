@@ -6,7 +6,7 @@
 #include <towline/detail/state.hpp>
 
 #include "progress/futex.hpp"
-#include "progress/inbox.hpp"
+#include "progress/threads.hpp"
 #include "runtime/pool.hpp"
 
 namespace towline::detail {

@@ -19,7 +19,7 @@ Memory Gpus::locate(const void* pointer, std::size_t /*bytes*/) {
 }
 
 std::array<GatePtr, 3> Gpus::capture(After after, Memory /*in*/, Memory /*out*/) {
-  if (after.handle() == nullptr) return {};
+  if (reinterpret_cast<std::uintptr_t>(after.handle()) <= 2) return {};  // No handle, or a default stream's.
   throw Error(Errc::cuda, "`after` names a stream or an event, but Towline was built without the CUDA toolkit");
 }
 

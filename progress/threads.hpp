@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+// What all the runtimes of a process share about its threads.
+namespace towline {
+
+class Inbox;
+
+/// Makes `in_forked_child` true in the children that this process forks from now on.
+void watch_for_forks();
+/// Whether this process was forked from one that had a runtime. It then has no progress thread.
+bool in_forked_child();
+/// Throws `launch` if so.
+void refuse_forked_child();
+
+/// The inbox that this thread empties, if it is a progress thread.
+inline constinit thread_local const Inbox* consumed_here = nullptr;
+inline bool is_progress_thread() { return consumed_here != nullptr; }
+
+/// The threads that are yielding their core as they wait for a future. It publishes nothing.
+inline constinit std::atomic<int> yielding_waiters{0};
+
+/// Odd while a progress thread may be asleep on it; a wake-up adds one. It belongs to no inbox, so that the holder of a
+/// future can ring it whether or not the runtime still exists. It publishes nothing.
+alignas(64) inline constinit std::atomic<std::uint32_t> bell{0};
+
+/// Rings the bell. It makes a system call only if a progress thread has gone to sleep since the last ring.
+void wake_progress_threads();
+
+}  // namespace towline
