@@ -8,6 +8,7 @@
 #include <mutex>
 #include <set>
 #include <system_error>
+#include <thread>
 
 #include <spdlog/fmt/fmt.h>
 
@@ -29,11 +30,18 @@ class File {
   File& operator=(const File&) = delete;
   ~File() { close(descriptor_); }
 
+  /// Never blocks in the kernel: the holder may be the frozen rank that this one is about to report.
+  [[nodiscard]] bool lock(Time patience) const {
+    for (const Time end = steady_now() + patience; flock(descriptor_, LOCK_EX | LOCK_NB) != 0;) {
+      if (errno != EINTR && errno != EWOULDBLOCK) throw std::system_error(errno, std::generic_category());
+      if (steady_now() >= end) return false;
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+    return true;
+  }
+
   /// `events` starts with a comma, and goes in before the closing bracket.
   void append(std::string& events) const {
-    while (flock(descriptor_, LOCK_EX) != 0) {
-      if (errno != EINTR) throw std::system_error(errno, std::generic_category());
-    }
     off_t at = lseek(descriptor_, 0, SEEK_END) - static_cast<off_t>(ending.size());
     if (at < 0) {
       at = 0;
@@ -131,11 +139,16 @@ void Trace::record(const Request& request, std::string_view outcome) {
   if (buffer_.size() >= most_buffered_bytes) flush();
 }
 
-void Trace::flush() {
+void Trace::write(Time patience) {
   if (buffer_.empty()) return;
   try {
-    File(path_, 0).append(buffer_);
-  } catch (const std::system_error& error) {
+    const File file(path_, 0);
+    if (!file.lock(patience)) {
+      if (patience == Time::zero()) return;
+      throw std::runtime_error("another process has held its lock for " + seconds(patience));
+    }
+    file.append(buffer_);
+  } catch (const std::runtime_error& error) {
     log_.write(LogLevel::warning, "the trace stops here, as " + quote(path_) + " cannot be written: " + error.what());
     path_.clear();
   }

@@ -29,11 +29,13 @@ class Trace {
   void poll(Time engine_now) {
     if (buffer_.empty() || engine_now - flushed_at_ < std::chrono::milliseconds(200)) return;
     flushed_at_ = engine_now;
-    flush();
+    write(Time::zero());
   }
-  void flush();
+  void flush() { write(std::chrono::seconds(2)); }
 
  private:
+  /// If the file stays locked, it keeps the buffer when it was given no patience, and otherwise ends the trace.
+  void write(Time patience);
   void event(char phase, std::string_view name, Time moment, std::string_view arguments = "{}");
 
   std::string path_;

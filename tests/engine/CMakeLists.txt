@@ -1,14 +1,16 @@
 # The library's insides, with no MPI ranks.
-add_executable(engine-tests envelopes.cpp kernels.cpp schedules.cpp)
+add_executable(engine-tests envelopes.cpp kernels.cpp schedules.cpp trace.cpp)
 set_target_properties(engine-tests PROPERTIES UNITY_BUILD ON)
 target_link_libraries(engine-tests PRIVATE towline_objects towline_test_main)
-towline_add_test(engine RANKS 0 COMMAND $<TARGET_FILE:engine-tests>)
+# With no MPI leaks to suppress, LeakSanitizer can unwind the quick way.
+set(quick ENVIRONMENT LSAN_OPTIONS=fast_unwind_on_malloc=1)
+towline_add_test(engine RANKS 0 COMMAND $<TARGET_FILE:engine-tests> ${quick})
 towline_add_test(engine-large RANKS 0 COMMAND $<TARGET_FILE:engine-tests> [large] LABELS large TIMEOUT 600)
 
 add_executable(simulate simulation/main.cpp simulation/model.cpp simulation/program.cpp simulation/world.cpp)
 set_target_properties(simulate PROPERTIES UNITY_BUILD ON)
 target_link_libraries(simulate PRIVATE towline_objects)
-towline_add_test(simulation RANKS 0 COMMAND $<TARGET_FILE:simulate> 0 400 TIMEOUT 300)
+towline_add_test(simulation RANKS 0 COMMAND $<TARGET_FILE:simulate> 0 400 TIMEOUT 300 ${quick})
 
 find_program(TOWLINE_FUZZ_COMPILER clang++)
 if(TOWLINE_FUZZ_COMPILER)
