@@ -137,6 +137,7 @@ TEST_CASE("every setting has a variable that overrides it, written as describe s
                        .credit_bytes = 3 << 19,
                        .chunk_bytes = 64 << 10,
                        .small_collective_bytes = 12'345,
+                       .tcp_chunk_bytes = 4096,
                        .window_chunks = 3,
                        .queue_capacity = 100,
                        .timeout = towline::no_timeout,
@@ -155,7 +156,7 @@ TEST_CASE("every setting has a variable that overrides it, written as describe s
                        .trace = "/dev/null"};
   const auto variables = describe(changed);
   const auto defaults = describe(Config{});
-  REQUIRE(variables.size() == 21);
+  REQUIRE(variables.size() == 22);
   for (std::size_t i = 0; i < variables.size(); ++i) {
     // Start-up refuses that one unless MPI supports CUDA.
     if (variables[i].first != "TOWLINE_CUDA_DIRECT") REQUIRE(variables[i].second != defaults[i].second);
