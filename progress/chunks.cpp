@@ -29,6 +29,7 @@ Chunks::Chunks(Engine& engine)
 
 void Chunks::want(Transfer& transfer) {
   Lane& lane = lane_of(transfer);
+  lane.over_tcp = !transfer.local && engine_.transport.over_tcp(transfer.peer);
   lane.wanting.push_back(transfer);
   if (!std::exchange(lane.busy, true)) busy_lanes_.push_back(&lane);
 }
@@ -38,9 +39,10 @@ bool Chunks::pump() {
   for (auto next = copying_.begin(); next != copying_.end();) moved |= advance(*next++);
   for (std::size_t slots = staging_.available(); slots > 0 && !starved_.empty(); --slots) want(take_front(starved_));
 
-  const std::size_t window = engine_.config.window_chunks;
   for (std::size_t i = 0; i < busy_lanes_.size();) {
     Lane& lane = *busy_lanes_[i];
+    // Over TCP, each word to the peer waits behind a window of data.
+    const std::size_t window = lane.over_tcp ? (engine_.config.window_chunks + 1) / 2 : engine_.config.window_chunks;
     // A local copy is done as it starts, so one a turn keeps the turn short.
     const std::size_t most = &lane == &lanes_.back() ? 1 : window;
     for (std::size_t started = 0; started < most && lane.chunks < window && !lane.wanting.empty(); ++started) {
@@ -78,9 +80,7 @@ void Chunks::start(Transfer& transfer) {
   chunk.transfer = &transfer;
   chunk.pinned = pinned;
   chunk.bytes = std::min(engine_.config.chunk_bytes, transfer.bytes - offset);
-  if (!transfer.local && engine_.transport.over_tcp(transfer.peer)) {
-    chunk.bytes = std::min(chunk.bytes, engine_.config.tcp_chunk_bytes);
-  }
+  if (lane_of(transfer).over_tcp) chunk.bytes = std::min(chunk.bytes, engine_.config.tcp_chunk_bytes);
   chunk.to = destination(transfer, offset + chunk.bytes) + offset;
   transfer.started_bytes += chunk.bytes;
   ++transfer.chunks;

@@ -68,6 +68,7 @@ class Chunks {
     std::size_t posted = 0;
     Time posted_since{};  ///< When `posted` was last zero.
     bool busy = false;
+    bool over_tcp = false;
   };
 
   Lane& lane_of(const Transfer& transfer) { return transfer.local ? lanes_.back() : lanes_[transfer.peer]; }

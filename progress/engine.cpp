@@ -115,6 +115,7 @@ Ledger& Engine::ledger(std::uint64_t channel) {
 
 void Engine::open(Transfer& transfer) {
   transfer.open = true;
+  last_opened = now;
   ++transfer.request->open;
 }
 

@@ -76,7 +76,8 @@ struct Engine {
   const int size;
   Transport& transport;
   const Log& log;
-  Time now{};  ///< The owner sets it.
+  Time now{};          ///< The owner sets it.
+  Time last_opened{};  ///< When a transfer last began.
   Counters counters;
   std::uint64_t admitted = 0;
   std::uint64_t pending = 0;

@@ -19,6 +19,8 @@ constexpr Time keep_core = 20us;
 constexpr Time stay_awake = 200us;
 /// After that it sleeps for this fraction of the time it has been idle, which bounds the delay that sleeping adds.
 constexpr int sleep_divisor = 8;
+/// A transfer begins with several words each way, so beside compute the sleeps start at this length, and grow.
+constexpr Time shortest_nap = 50us;
 /// With nothing pending, the only reason to wake is to answer peers.
 constexpr Time idle_tick = 20ms;
 /// A yield this long means that another thread computes on this core, which is then assumed for a while.
@@ -51,7 +53,10 @@ void Pacer::wait(const Engine& engine, Time now) {
   const bool beside_compute = moving && now < contended_until_;
 
   if (config_.spin || (idle < keep_core && (awaited || beside_compute))) return;
-  if (beside_compute) return sleep(config_.max_sleep, moving);
+  if (beside_compute) {
+    const Time since_start = engine.now - engine.last_opened;
+    return sleep(std::min(shortest_nap + since_start / 2, config_.max_sleep / 2), moving);
+  }
   if (idle < stay_awake) {
     std::this_thread::yield();
     if (steady_now() - now > long_yield) contended_until_ = now + assume_contended;
