@@ -20,7 +20,8 @@ using namespace std::chrono_literals;
 
 constexpr int batch = 128;  // Over all ranks.
 
-struct Progress {
+/// Aligned as one word, or clang would make its atomic a call into libatomic.
+struct alignas(8) Progress {
   float done = 0;  ///< From 0 to 1.
   float loss = 0;
 };
