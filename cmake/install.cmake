@@ -15,18 +15,7 @@ write_basic_package_version_file(towline-config-version.cmake COMPATIBILITY AnyN
 install(FILES ${PROJECT_BINARY_DIR}/towline-config.cmake ${PROJECT_BINARY_DIR}/towline-config-version.cmake
   DESTINATION ${package_dir})
 
-file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-set(pc_requires "")
-set(pc_libs -ltowline -pthread)
-if(towline_library_type STREQUAL STATIC_LIBRARY)
-  # With no shared library beside it, every link needs these, so they are not left to `pkg-config --static`.
-  # MPI is named by its files: its own pkg-config name differs between vendors, and may belong to another MPI.
-  set(pc_requires spdlog)
-  list(APPEND pc_libs ${MPI_CXX_LINK_FLAGS} ${MPI_CXX_LIBRARIES} -ldl)
-endif()
-list(JOIN pc_libs " " pc_libs)
-configure_file(cmake/towline.pc.in towline.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/towline.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+include(cmake/pkg_config.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)
