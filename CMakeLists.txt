@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
+set(parent_version "${CMAKE_PROJECT_VERSION}")
 project(towline VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Thread-safe asynchronous communication over MPI and CUDA")
 
 option(TOWLINE_BUILD_PROGRAMS "Build towline-info, towline-bench and the examples" ${PROJECT_IS_TOP_LEVEL})
@@ -7,6 +8,11 @@ option(TOWLINE_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/top_level.cmake)
+elseif(parent_version STREQUAL "")
+  # project() has lent our version to a parent that has none, whose packages would then carry it.
+  foreach(part "" _MAJOR _MINOR _PATCH _TWEAK)
+    unset(CMAKE_PROJECT_VERSION${part} CACHE)
+  endforeach()
 endif()
 if(TOWLINE_INSTALL)
   include(GNUInstallDirs)

@@ -25,11 +25,12 @@ function(towline_add_test name)
   endforeach()
 endfunction()
 
+# A parallel run starts the tests in this order, so the longest come first.
+add_subdirectory(install)
 add_subdirectory(api)
 add_subdirectory(engine)
 add_subdirectory(endings)
 add_subdirectory(soak)
 add_subdirectory(cuda)
-add_subdirectory(install)
 add_subdirectory(programs)
 add_subdirectory(docs)
