@@ -1,5 +1,6 @@
 add_executable(towline-test-api
-  job.cpp arguments.cpp channels.cpp collectives.cpp diagnosis.cpp futures.cpp leaving.cpp messages.cpp runtime.cpp)
+  job.cpp arguments.cpp channels.cpp collectives.cpp diagnosis.cpp futures.cpp leaving.cpp messages.cpp runtime.cpp
+  two_hosts.cpp)
 set_target_properties(towline-test-api PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(towline-test-api PRIVATE towline::towline towline_test_main MPI::MPI_CXX Boost::headers)
 # Optimising Catch2's assertions takes far longer than running them. The time goes to the library and to job.cpp.
@@ -8,20 +9,22 @@ set_source_files_properties(job.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # job.hpp explains the tags.
 set(api $<TARGET_FILE:towline-test-api>)
-towline_add_test(api RANKS 0 COMMAND ${api} "~[two]~[three]~[large]"
+towline_add_test(api RANKS 0 COMMAND ${api} "~[two]~[three]~[large]~[hosts]"
   ENVIRONMENT ${towline_shared_mpi})
-towline_add_test(api RANKS 2 COMMAND ${api} "~[three]~[settings]~[large]"
+towline_add_test(api RANKS 2 COMMAND ${api} "~[three]~[settings]~[large]~[hosts]"
   ENVIRONMENT ${towline_shared_mpi})
-towline_add_test(api RANKS 3 COMMAND ${api} "~[settings]~[long]~[large]"
+towline_add_test(api RANKS 3 COMMAND ${api} "~[settings]~[long]~[large]~[hosts]"
   ENVIRONMENT ${towline_shared_mpi})
 towline_add_test(api RANKS 1 COMMAND ${api} "[sweep]~[two]~[three]"
   ENVIRONMENT ${towline_shared_mpi})
 towline_add_test(api RANKS 4 5 COMMAND ${api} "[sweep]"
   ENVIRONMENT ${towline_shared_mpi})
-towline_add_test(api.tiny RANKS 3 COMMAND ${api} "~[settings]~[defaults]~[long]~[large]"
+towline_add_test(api.tiny RANKS 3 COMMAND ${api} "~[settings]~[defaults]~[long]~[large]~[hosts]"
   ENVIRONMENT ${towline_shared_mpi}
               TOWLINE_QUEUE_CAPACITY=2 TOWLINE_CREDIT_BYTES=512 TOWLINE_EAGER_BYTES=16 TOWLINE_CHUNK_BYTES=256
               TOWLINE_WINDOW_CHUNKS=1 TOWLINE_SMALL_COLLECTIVE_BYTES=64)
+add_test(NAME api.two_hosts COMMAND ${PROJECT_SOURCE_DIR}/tests/endings/two-hosts ${api} [hosts])
+set_tests_properties(api.two_hosts PROPERTIES TIMEOUT 60 SKIP_RETURN_CODE 77 ENVIRONMENT MPIEXEC=${MPIEXEC_EXECUTABLE})
 # It needs 5 GiB.
 towline_add_test(api.large RANKS 2 COMMAND ${api} "[large]" LABELS large TIMEOUT 600)
 

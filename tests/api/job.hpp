@@ -7,6 +7,7 @@
 //   [defaults]      the environment must not override its settings
 //   [long]          takes long on a machine with fewer cores than ranks
 //   [large]         needs gigabytes
+//   [hosts]         needs a rank on each of two hosts
 
 #include <chrono>
 #include <cstddef>
