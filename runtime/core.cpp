@@ -1,5 +1,6 @@
 #include "runtime/core.hpp"
 
+#include <cstdlib>
 #include <numeric>
 
 #include <spdlog/fmt/fmt.h>
@@ -24,12 +25,23 @@ Channel world_of(MPI_Comm communicator) {
   return {.id = 0, .name = "world", .members = std::move(members), .rank = rank_in(communicator)};
 }
 
+Config prepare(const Config& config) {
+  try {
+    Config resolved = resolve(config);
+    Trace::prepare(resolved.trace);
+    return resolved;
+  } catch (const Error&) {
+    // Open MPI 5's mpirun can hang if one rank exits while the others are still connecting to it.
+    if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) process::start_mpi({}, false);
+    throw;
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Core> Core::start(const Config& config, std::optional<MPI_Comm> communicator) {
   refuse_forked_child();
-  Config resolved = resolve(config);
-  Trace::prepare(resolved.trace);
+  Config resolved = prepare(config);
   process::start_mpi(resolved, !communicator);
   // A forked child must leave alone the thread, the locks and the GPUs that it has only a picture of.
   std::shared_ptr<Core> core(new Core(std::move(resolved), communicator.value_or(MPI_COMM_WORLD)), [](Core* last) {
