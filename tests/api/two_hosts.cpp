@@ -5,7 +5,10 @@
 #include "api/job.hpp"
 
 TEST_CASE("chunks from another host are small, and those from this rank are not", "[hosts]") {
-  if (std::filesystem::exists("/sys/class/infiniband") || std::filesystem::exists("/sys/class/cxi")) return;
+  const auto lists_any = [](const char* folder) {
+    return std::filesystem::exists(folder) && !std::filesystem::is_empty(folder);
+  };
+  const bool has_rdma = lists_any("/sys/class/infiniband") || lists_any("/sys/class/cxi");
   const towline::Runtime runtime({.chunk_bytes = 4096, .tcp_chunk_bytes = 1027});
   const Comm world = runtime.world();
   const auto chunks_to = [&](int peer) {
@@ -16,6 +19,6 @@ TEST_CASE("chunks from another host are small, and those from this rank are not"
     CHECK(in == std::vector(out.size(), peer + 1));
     return runtime.counters().chunks_sent - before;
   };
-  CHECK(chunks_to(1 - world.rank()) == 40);
+  CHECK(chunks_to(1 - world.rank()) == (has_rdma ? 10 : 40));
   CHECK(chunks_to(world.rank()) == 10);
 }
