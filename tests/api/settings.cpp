@@ -1,0 +1,138 @@
+// Settings: how they are read, checked, and compared across ranks.
+
+#include <cstdlib>
+#include <map>
+#include <set>
+
+#include "api/job.hpp"
+
+namespace {
+
+using towline::Config;
+using towline::Runtime;
+
+/// Environment variables that are set for as long as it lives.
+class Environment {
+ public:
+  explicit Environment(std::vector<std::pair<std::string, std::string>> variables) : variables_(std::move(variables)) {
+    for (const auto& [name, value] : variables_) setenv(name.c_str(), value.c_str(), 1);
+  }
+  Environment(const char* name, const char* value) : Environment({{std::string(name), value}}) {}
+  ~Environment() {
+    for (const auto& variable : variables_) unsetenv(variable.first.c_str());
+  }
+
+ private:
+  std::vector<std::pair<std::string, std::string>> variables_;
+};
+
+Config config_with(const char* name, const char* value) {
+  INFO(name << "=" << value);
+  const Environment environment(name, value);
+  return Runtime().config();
+}
+
+}  // namespace
+
+TEST_CASE("sizes, times and switches are read as people type them", "[settings]") {
+  const std::vector<std::pair<const char*, std::size_t>> sizes{
+      {"64MiB", 64 << 20}, {" 64 mib\t", 64 << 20},        {"4096", 4096},    {"100 B", 100},
+      {"1.5KiB", 1536},    {"5GiB", std::size_t{5} << 30}, {"1e6", 1'000'000}};
+  for (const auto& [text, bytes] : sizes) {
+    CAPTURE(text);
+    REQUIRE(config_with("TOWLINE_MAX_MESSAGE_BYTES", text).max_message_bytes == bytes);
+  }
+  for (const char* text : {"64 mb", "64M", "64MB"}) {
+    CAPTURE(text);
+    const std::size_t bytes = config_with("TOWLINE_MAX_MESSAGE_BYTES", text).max_message_bytes;
+    REQUIRE((bytes == 64 << 20 || bytes == 64'000'000));
+  }
+  const std::vector<std::pair<const char*, std::chrono::nanoseconds>> times{
+      {"1.5s", 1500ms}, {" 250 MS ", 250ms}, {"2min", 2min}, {"1h", 1h}, {"900us", 900us}, {".5 s", 500ms}};
+  for (const auto& [text, time] : times) {
+    CAPTURE(text);
+    REQUIRE(config_with("TOWLINE_TIMEOUT", text).timeout == time);
+  }
+  for (const char* text : {"TRUE", " yes", "On", "1 "}) {
+    REQUIRE(config_with("TOWLINE_ALLOW_SINGLETONS", text).allow_singletons);
+  }
+  for (const char* text : {"False", "NO", "off", "0"}) REQUIRE_FALSE(config_with("TOWLINE_CUDA", text).cuda);
+  REQUIRE(config_with("TOWLINE_LOG_LEVEL", " ERROR ").log_level == towline::LogLevel::error);
+}
+
+TEST_CASE("a bad setting is an error that names its variable", "[settings]") {
+  const std::vector<std::pair<const char*, std::vector<const char*>>> settings{
+      {"TOWLINE_CHUNK_BYTES", {"0", "-1", "lots", "64 furlongs", "1s", "1MiB 2", "nan", "1e30", "4GiB"}},
+      {"TOWLINE_MAX_MESSAGE_BYTES", {"99999999999999999999999", "17179869184GiB"}},
+      {"TOWLINE_TIMEOUT", {"-1s", "soon", "1MiB", "nan s", "1,5s"}},
+      {"TOWLINE_WINDOW_CHUNKS", {"0", "1.5", "-8"}},
+      {"TOWLINE_QUEUE_CAPACITY", {"0"}},
+      {"TOWLINE_PROGRESS_CPU", {"100000", "-2", "first"}},
+      {"TOWLINE_SPIN", {"maybe", "2"}},
+      {"TOWLINE_LOG_LEVEL", {"loud"}},
+      {"TOWLINE_TRACE", {"/dev/null/trace.json"}}};
+  for (const auto& setting : settings) {
+    for (const char* value : setting.second) {
+      CAPTURE(setting.first, value);
+      expect_error(Errc::invalid_argument, [&] { config_with(setting.first, value); }, {setting.first});
+    }
+  }
+  expect_error(Errc::invalid_argument, [] { const Runtime runtime({.chunk_bytes = 0}); }, {"CHUNK_BYTES"});
+  const Job job;
+  job.require_usable(job.world);
+}
+
+TEST_CASE("every setting has a variable that overrides it, written as describe shows it", "[settings]") {
+  const Config changed{.eager_bytes = 1000,
+                       .credit_bytes = 3 << 19,
+                       .chunk_bytes = 64 << 10,
+                       .small_collective_bytes = 12'345,
+                       .tcp_chunk_bytes = 4096,
+                       .window_chunks = 3,
+                       .queue_capacity = 100,
+                       .timeout = towline::no_timeout,
+                       .report_after = 1'234'567'891ns,
+                       .abort_after = 90s,
+                       .max_sleep = 250us,
+                       .spin = true,
+                       .progress_cpu = 0,
+                       .max_pending = 1'000'001,
+                       .max_channels = 77,
+                       .max_message_bytes = (std::size_t{1} << 39) + 1,
+                       .cuda = false,
+                       .pinned_bytes = 1 << 20,
+                       .allow_singletons = true,
+                       .log_level = towline::LogLevel::off,
+                       .trace = "/dev/null"};
+  const auto variables = describe(changed);
+  const auto defaults = describe(Config{});
+  REQUIRE(variables.size() == 22);
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    // Start-up refuses that one unless MPI supports CUDA.
+    if (variables[i].first != "TOWLINE_CUDA_DIRECT") REQUIRE(variables[i].second != defaults[i].second);
+  }
+  const Environment environment(variables);
+  const Config config = Runtime({.eager_bytes = 7}).config();
+  REQUIRE(describe(config) == variables);
+  REQUIRE(config.report_after == changed.report_after);
+  REQUIRE(config.max_message_bytes == changed.max_message_bytes);
+}
+
+TEST_CASE("an unknown variable is a warning", "[settings]") {
+  const Log log;
+  config_with("TOWLINE_CHUNK_SIZE", "1MiB");
+  REQUIRE(log.count("TOWLINE_CHUNK_SIZE") == 1);
+}
+
+TEST_CASE("ranks that disagree on a setting that shapes the wire all fail to start", "[two][defaults]") {
+  const int rank = Job().rank;
+  for (const char* name :
+       {"TOWLINE_EAGER_BYTES", "TOWLINE_CREDIT_BYTES", "TOWLINE_CHUNK_BYTES", "TOWLINE_SMALL_COLLECTIVE_BYTES"}) {
+    const auto start = [&] { config_with(name, rank == 1 ? "17KiB" : "16KiB"); };
+    expect_error(Errc::mismatch, start, {name, "rank 1"});
+  }
+  const Job job({.window_chunks = 1 + 5 * static_cast<std::size_t>(rank), .queue_capacity = 8U << rank});
+  job.world.send(pattern(8 * job.large, rank), job.right);
+  REQUIRE(is_pattern(job.world.recv_message(job.left).get().data, 8 * job.large, job.left));
+  job.require_usable(job.world);
+}
