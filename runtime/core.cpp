@@ -110,10 +110,11 @@ Reference Core::submit(Channel& channel, const Call& call, const Options& option
   if (request->in.pointer != nullptr) request->in = gpus_.locate(request->in.pointer, call.in.count * call.in.size);
   if (request->out.pointer != nullptr)
     request->out = gpus_.locate(request->out.pointer, call.out.count * call.out.size);
+  const bool on_gpu = request->in.device != nullptr || request->out.device != nullptr;
   // `capture` would find nothing here too, but this keeps a call into it off the path of small host messages.
-  if (options.after.kind() != After::Kind::automatic || request->in.device != nullptr ||
-      request->out.device != nullptr) {
+  if (on_gpu || options.after.kind() != After::Kind::automatic) {
     request->gates = gpus_.capture(options.after, request->in, request->out);
+    if (on_gpu || request->gates[0]) process::shut_down_before_cuda();
   }
   std::shared_ptr<const void> kept = options.keep_alive.copy();
 

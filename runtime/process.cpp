@@ -52,15 +52,22 @@ int at_finalize(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*extra*/
   return MPI_SUCCESS;
 }
 
+bool exits_cleanly(int status) { return status == 0 && !in_forked_child() && !is_progress_thread(); }
+
 /// A failing rank must not wait for the others. It leaves MPI unfinished, and the launcher then ends the job.
 void abandon_if_failing(int status, void* /*unused*/) {
-  if (in_forked_child() || (status == 0 && !is_progress_thread())) return;
+  if (in_forked_child() || exits_cleanly(status)) return;
   for (const auto& core : live_cores()) core->abandon();
 }
 
+void end_runtimes(int status, void* /*unused*/) {
+  abandon_if_failing(status, nullptr);
+  if (exits_cleanly(status)) shut_all_down();
+}
+
 void at_exit(int status, void* /*unused*/) {
-  if (in_forked_child() || status != 0 || is_progress_thread()) return abandon_if_failing(status, nullptr);
-  shut_all_down();
+  end_runtimes(status, nullptr);
+  if (!exits_cleanly(status)) return;
   try {
     if (shared().started_mpi && !finalized()) check_mpi(MPI_Finalize(), "MPI_Finalize");
   } catch (const Error& error) {
@@ -134,6 +141,11 @@ void start_mpi(const Config& config, bool on_world) {
 
 void watch_for_failing_exit() {
   static const int registered = on_exit(abandon_if_failing, nullptr);
+  if (registered != 0) throw std::bad_alloc();
+}
+
+void shut_down_before_cuda() {
+  static const int registered = on_exit(end_runtimes, nullptr);
   if (registered != 0) throw std::bad_alloc();
 }
 

@@ -15,6 +15,9 @@ void start_mpi(const Config& config, bool on_world);
 /// would make a failing rank wait for the others.
 void watch_for_failing_exit();
 
+/// Called once CUDA is in use, this gets ahead of CUDA's own exit handlers, after which nothing can leave a GPU.
+void shut_down_before_cuda();
+
 void add(const std::shared_ptr<detail::Core>& core);
 /// Returns whether it was the last.
 bool remove(const detail::Core& core);

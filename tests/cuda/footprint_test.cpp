@@ -111,13 +111,20 @@ TEST_CASE("using the second GPU from new threads makes no context on the first",
   if (gpu::simulated()) REQUIRE(gpu::counts().contexts_made == std::array<std::int64_t, 2>{0, 1});
 }
 
-TEST_CASE("a runtime that is still alive at exit ends cleanly after the driver has gone", "[.][exit]") {
-  // Made before cuInit, so its exit handler runs after the driver's.
+TEST_CASE("a device send that is pending at exit is delivered, and the runtime ends after the driver", "[.][exit]") {
+  // Made before cuInit, so it is destroyed after the driver's exit handler has run.
   static const Job job;
   const gpu::Use use;
-  const Array data(Memory::device, pattern(job.rank, job.chunks(1)));
-  job.world.all_reduce(data.all(), Op::sum).get();
-  REQUIRE_VALUES(data, job.sum_of_patterns(job.chunks(1)));
+  static const Array& data = *new Array(Memory::device, pattern(job.rank, job.chunks(1)));
+  if (job.rank == 0) {
+    const Future<void> sent = job.world.send(data.all(), 1);
+    REQUIRE(!sent.ready());
+    return;
+  }
+  // This fails only once rank 0 has begun to shut down.
+  expect_error(Errc::peer_left, [] { job.world.channel("never").recv_message(0).get(); });
+  job.world.recv(data.all(), 0).get();
+  REQUIRE_VALUES(data, pattern(0, job.chunks(1)));
 }
 
 TEST_CASE("a call leaves the caller's context and capture mode as they were", "[device]") {
