@@ -4,7 +4,7 @@ project(towline_python LANGUAGES CXX)
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 
-# find_package(Torch) would demand the CUDA toolkit that torch was built with, and the backend calls no CUDA.
+# find_package(Torch) would demand the CUDA toolkit that torch was built with, and the backend links no CUDA.
 execute_process(
   COMMAND ${CMAKE_COMMAND} -E env TORCH_DEVICE_BACKEND_AUTOLOAD=0 ${Python_EXECUTABLE} -c
     "import torch; print(torch.__path__[0], torch.__version__, int(torch.compiled_with_cxx11_abi()), sep=';')"
@@ -23,19 +23,24 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(BUILD_SHARED_LIBS OFF)
 
+add_library(torch_libraries INTERFACE)
+target_include_directories(torch_libraries SYSTEM INTERFACE
+  ${torch_dir}/include ${torch_dir}/include/torch/csrc/api/include)
+# `import torch` has loaded its libraries before ours, so their folder stays out of the run path.
+target_link_options(torch_libraries INTERFACE -L${torch_dir}/lib)
+target_link_libraries(torch_libraries INTERFACE c10 torch_cpu)
+
 # torch's headers take most of the time, so the backend is one unit.
 Python_add_library(_backend MODULE WITH_SOABI
   backend/arguments.cpp backend/backend.cpp backend/calls.cpp backend/dtypes.cpp backend/errors.cpp
-  backend/interpreter.cpp backend/module.cpp backend/operation.cpp backend/sparse.cpp backend/staging.cpp
-  backend/work.cpp)
+  backend/interpreter.cpp backend/module.cpp backend/operation.cpp backend/side_stream.cpp backend/sparse.cpp
+  backend/staging.cpp backend/work.cpp)
 set_target_properties(_backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON INSTALL_RPATH_USE_LINK_PATH ON)
-target_include_directories(_backend SYSTEM PRIVATE ${torch_dir}/include ${torch_dir}/include/torch/csrc/api/include)
 target_compile_definitions(_backend PRIVATE USE_DISTRIBUTED)
 target_compile_options(_backend PRIVATE -Wall -Wextra -O2)
-# `import torch` has loaded its libraries before ours, so their folder stays out of the run path.
-target_link_options(_backend PRIVATE -L${torch_dir}/lib LINKER:--exclude-libs,ALL)
-target_link_libraries(_backend PRIVATE towline::towline c10 torch_cpu torch_python)
+target_link_options(_backend PRIVATE LINKER:--exclude-libs,ALL)
+target_link_libraries(_backend PRIVATE towline::towline torch_libraries torch_python ${CMAKE_DL_LIBS})
 
 # All that the library takes from the CUDA toolkit is cuda.h, which comes with PyPI's torch too.
 file(GLOB cuda_header ${torch_dir}/../nvidia/*/include/cuda.h)
@@ -51,6 +56,11 @@ add_subdirectory(.. library)
 get_directory_property(library_version DIRECTORY .. DEFINITION PROJECT_VERSION)
 if(SKBUILD AND NOT SKBUILD_PROJECT_VERSION VERSION_EQUAL library_version)
   message(FATAL_ERROR "pyproject.toml has version ${SKBUILD_PROJECT_VERSION}, but the library has ${library_version}")
+endif()
+
+option(TOWLINE_SIMULATED_GPU "Build the simulated GPU of the tests, for PyPI's torch. It is never installed." OFF)
+if(TOWLINE_SIMULATED_GPU)
+  add_subdirectory(tests/simulated_gpu)
 endif()
 
 configure_file(_build.py.in _build.py @ONLY)

@@ -5,11 +5,11 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/jit_type.h>
-#include <c10/core/StreamGuard.h>
 #include <towline/when.hpp>
 
 #include "errors.hpp"
 #include "interpreter.hpp"
+#include "side_stream.hpp"
 
 namespace towline::pytorch {
 namespace {
@@ -27,14 +27,6 @@ struct Registry {
 Registry& registry() {
   static auto* const instance = new Registry;
   return *instance;
-}
-
-/// Makes a stream of torch's pool current, so that what we queue does not wait behind the program's later kernels.
-/// The pool is shared, and the program's streams and NCCL's come by default from its part with low priority.
-c10::OptionalStreamGuard side_stream(std::optional<c10::Device> gpu) {
-  if (!gpu) return c10::OptionalStreamGuard();
-  const c10::impl::VirtualGuardImpl device(gpu->type());
-  return c10::OptionalStreamGuard(device.getStreamFromGlobalPool(*gpu, /*isHighPriority=*/true));
 }
 
 }  // namespace
@@ -150,10 +142,10 @@ void Operation::run_finishes() {
   }
   if (plan_.finishes.empty()) return;
   const at::AutoDispatchBelowADInplaceOrView unseen_by_autograd;
-  const c10::OptionalStreamGuard stream = side_stream(plan_.gpu);
+  const SideStream stream(plan_.gpu);
   for (const auto& finish : plan_.finishes) finish();
   // Like the library's own, these results are visible to every stream once the operation is complete.
-  if (const auto used = stream.current_stream()) used->synchronize();
+  stream.synchronize();
 }
 
 void Operation::decide(std::exception_ptr error) {
@@ -173,7 +165,7 @@ void Operation::complete_future() {
   // A future is marked before its callbacks run, so this does not wait for them.
   if (claimed) return future_->wait();
   if (error_) return future_->setError(error_);
-  const c10::OptionalStreamGuard stream = side_stream(plan_.gpu);
+  const SideStream stream(plan_.gpu);
   future_->markCompleted(c10::IValue(plan_.results));
 }
 

@@ -11,6 +11,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pytest
 import torch
@@ -23,6 +24,17 @@ WORKER = HERE / "programs" / "worker.py"
 DATASET = Path(os.environ.get("DATASET_DIR", "/usr/share/datasets/fashion-mnist"))
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
 Command = list[str | Path]
+Variables = dict[str, Any]
+
+
+@pytest.fixture(params=["real" if torch.cuda.is_available() else "simulated"])
+def gpu(request: pytest.FixtureRequest) -> Variables:
+    """What a job needs in its environment to find a GPU. The test's name says which kind it was."""
+    if request.param == "real":
+        return {}
+    if "SIMULATED_GPU_DIR" not in os.environ:
+        pytest.skip("needs a GPU, or the simulated one that scripts/test-python builds")
+    return {"PYTHONPATH": str(HERE / "simulated_gpu"), "SIMULATED_CUDA_DELAY_US": "300"}
 
 
 def mpirun(ranks: int) -> Command:
@@ -73,11 +85,11 @@ def assert_clean_pair(output: str) -> None:
     assert "Traceback" not in output and "terminate called" not in output
 
 
-def run_on_every_rank(names: str, marker: str) -> None:
+def run_on_every_rank(names: str, marker: str, **variables: Any) -> None:
     ranks = 4 if names == "training" else 3
     files = [HERE / "ranks" / f"test_{name}.py" for name in names.split()]
     options = ["-q", "--maxfail=4", "--tb=short", "--durations=3", "-p", "no:cacheprovider", "-m", marker]
-    output = run([*mpirun(ranks), "-m", "pytest", *options, *files], seconds=400)
+    output = run([*mpirun(ranks), "-m", "pytest", *options, *files], seconds=400, **variables)
     assert len(re.findall(r"\d+ passed", output)) == ranks
 
 
@@ -89,10 +101,16 @@ def test_cpu_tensors(names: str) -> None:
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("names", ["collectives", "work threads mistakes", "streams", "worlds", "training"])
-def test_cuda_tensors(names: str) -> None:
-    run_on_every_rank(names, "gpu")
+@pytest.mark.parametrize(
+    "names", ["streams collectives work threads mistakes worlds", "training"], ids=["calls", "training"]
+)
+def test_cuda_tensors(names: str, gpu: Variables) -> None:
+    run_on_every_rank(names, "gpu and not real_kernels" if gpu else "gpu", **gpu)
+
+
+@pytest.mark.gpu
+def test_a_cuda_send_is_delivered_at_exit(gpu: Variables) -> None:
+    assert_clean_pair(run([*mpirun(2), WORKER, "cuda"], **gpu))
 
 
 def test_mpirun_exits_cleanly_with_listeners_and_a_callback_blocked() -> None:

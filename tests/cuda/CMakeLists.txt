@@ -2,22 +2,14 @@ if(NOT towline_with_cuda)
   return()
 endif()
 
-# The simulated driver lies in a folder of its own, so only a test that names that folder finds it.
-set(simulator_dir ${PROJECT_BINARY_DIR}/simulated-cuda)
-add_library(towline_simulated_cuda SHARED
-  simulator/capture.cpp simulator/contexts.cpp simulator/copies.cpp simulator/driver.cpp simulator/memory.cpp
-  simulator/pointers.cpp simulator/queues.cpp simulator/streams.cpp)
-target_include_directories(towline_simulated_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(towline_simulated_cuda PRIVATE Threads::Threads)
-target_link_options(towline_simulated_cuda PRIVATE -Wl,-z,nodelete)
-set_target_properties(towline_simulated_cuda PROPERTIES
-  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${simulator_dir})
+add_subdirectory(simulator)
+get_target_property(simulator_dir towline_simulated_cuda LIBRARY_OUTPUT_DIRECTORY)
 
 add_executable(towline_test_cuda
   gpu.cpp operations.cpp driver_test.cpp faults_test.cpp footprint_test.cpp gates_test.cpp operations_test.cpp)
 target_link_libraries(towline_test_cuda PRIVATE towline::towline towline_test_main)
 add_executable(towline_with_gpu with_gpu.cpp)
-set_target_properties(towline_simulated_cuda towline_test_cuda PROPERTIES UNITY_BUILD ON)
+set_target_properties(towline_test_cuda PROPERTIES UNITY_BUILD ON)
 foreach(target towline_test_cuda towline_with_gpu)
   target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})

@@ -59,11 +59,17 @@ def work(ending: str, **options: Any) -> None:
         dist.barrier()
         dist.send(count, (rank + 1) % size, tag=1)
         entered.wait()
+    elif ending == "cuda":
+        dist.barrier()
+        dist.all_gather_object([None] * size, rank)
+        assert not any(torch._C._cuda_hasPrimaryContext(each) for each in range(torch.cuda.device_count()))
+    # CUDA starts after Towline here, so at exit it would stop first.
+    device = "cuda" if ending == "cuda" else "cpu"
     if rank == 0:
-        dist.isend(torch.full((1 << 18,), 3.0), 1, group)
+        dist.isend(torch.full((1 << 18,), 3.0, device=device), 1, group)
     elif rank == 1:
-        time.sleep(0.5)
-        data = torch.zeros(1 << 18)
+        time.sleep(2 if ending == "cuda" else 0.5)
+        data = torch.zeros(1 << 18, device=device)
         dist.recv(data, 0, group)
         say(f"late message {data.unique().tolist()}")
 

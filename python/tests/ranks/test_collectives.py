@@ -141,7 +141,7 @@ def test_types_that_torch_cannot_copy_are_moved_but_not_reduced(rank: int, devic
 
 def test_premul_sum_scales_each_input_once(rank: int, size: int, device: torch.device) -> None:
     total = sum(range(1, size + 1))
-    for factor in (0.5, torch.tensor([0.5], device=device)):
+    for factor in (0.5, torch.tensor([0.5]), torch.tensor([0.5], device=device)):
         op = dist._make_nccl_premul_sum(factor)
         data = torch.full((size,), rank + 1.0, device=device)
         part = data.new_empty(1)
@@ -238,7 +238,7 @@ def test_sparse_tensors_are_summed(rank: int, size: int, device: torch.device) -
 
 
 def test_object_collectives(rank: int, size: int, device: torch.device) -> None:
-    objects = [{"rank": torch.tensor(each, device=device), "text": "é" * 5000 * each} for each in range(size)]
+    objects = [{"rank": torch.tensor(each), "text": "é" * 5000 * each} for each in range(size)]
     gathered: list[Any] = [None] * size
     dist.all_gather_object(gathered, objects[rank])
     assert gathered == objects

@@ -1,5 +1,6 @@
 """CUDA tensors are ordered after the caller's current stream. The other files cover their values."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -80,7 +81,7 @@ def test_a_result_is_visible_to_every_stream(size: int, gpu: torch.device, step:
 def test_a_future_carries_the_kernels_of_its_callbacks(size: int, gpu: torch.device) -> None:
     def double_slowly(done: Any) -> Any:
         torch.cuda._sleep(SLOW_CYCLES)
-        return done.value()[0] * 2
+        return done.value()[0].mul_(2)
 
     data = torch.ones(1 << 20, device=gpu)
     doubled = dist.all_reduce(data, async_op=True).get_future().then(double_slowly)
@@ -110,10 +111,24 @@ def test_a_transfer_waits_for_no_kernel_that_came_after_it(rank: int, gpu: torch
 def test_a_graph_capture_is_refused(size: int, gpu: torch.device) -> None:
     data = torch.ones(1, device=gpu)
     dist.all_reduce(data)
-    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(dist.DistBackendError, match="captur"):
+    graph = torch.cuda.CUDAGraph(keep_graph=True)
+    with torch.cuda.graph(graph), pytest.raises(dist.DistBackendError, match="captur"):
         dist.all_reduce(data)
     dist.all_reduce(data)
     assert data.item() == size * size
+
+
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_an_operation_may_end_during_a_graph_capture(rank: int, size: int, gpu: torch.device) -> None:
+    data = torch.ones(3, 2, device=gpu).t()
+    dist.all_reduce(data)
+    work: Any = dist.irecv(data, (rank - 1) % size)
+    with torch.cuda.graph(torch.cuda.CUDAGraph(keep_graph=True)):
+        dist.barrier()
+        dist.send(torch.full((6,), 7.0), (rank + 1) % size)
+        while not work.is_completed():
+            time.sleep(0.001)
+    assert work.wait() and data.unique().tolist() == [7]
 
 
 def test_one_call_cannot_mix_devices(size: int, gpu: torch.device) -> None:
@@ -129,3 +144,20 @@ def test_a_new_thread_makes_no_context_on_another_gpu(size: int, gpu: torch.devi
         threads.submit(dist.all_reduce, data, group=towline.channel("new thread")).result()
     assert data.unique().tolist() == [size]
     assert [each for each in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(each)] == [gpu.index]
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_tensor_follows_the_stream_of_its_own_gpu(size: int, gpu: torch.device, step: int) -> None:
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    other = torch.device("cuda", (gpu.index + 1) % torch.cuda.device_count())
+    data = torch.zeros(step << 18, device=other)[::step]
+    torch.cuda.synchronize(other)
+    for stream in (torch.cuda.default_stream(other), torch.cuda.Stream(other)):
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(SLOW_CYCLES)
+            data.fill_(1)
+            with torch.cuda.device(gpu):
+                dist.all_reduce(data, async_op=True).get_future().wait()
+                assert torch.cuda.current_device() == gpu.index
+        assert data.unique().tolist() == [size]

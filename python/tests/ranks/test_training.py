@@ -75,6 +75,7 @@ def test_lossy_ddp_hooks_stay_near_one_process(rank: int, size: int, gpu: torch.
 
 
 @pytest.mark.gpu
+@pytest.mark.real_kernels
 def test_synchronised_batch_norm_matches_one_process(rank: int, size: int, gpu: torch.device) -> None:
     model = DistributedDataParallel(network(gpu).insert(2, nn.SyncBatchNorm(32, device=gpu)))
     expected = train(network(gpu).insert(2, nn.BatchNorm1d(32, device=gpu)), batches(gpu))

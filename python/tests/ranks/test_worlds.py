@@ -71,8 +71,11 @@ def test_a_world_bound_to_a_device_makes_groups_and_meshes(rank: int, size: int,
 
 
 @pytest.mark.gpu
+@pytest.mark.real_kernels
 @pytest.mark.parametrize("world", ["towline", "cpu:towline,cuda:nccl"])
 def test_nccl_works_beside_towline(rank: int, size: int, gpu: torch.device, world: str) -> None:
+    if "nccl" in world and torch.cuda.device_count() < size and hasattr(dist.distributed_c10d, "ProcessGroupNCCL2"):
+        pytest.skip("this torch connects a NCCL world at once, which takes a GPU for each rank")
     dist.destroy_process_group()
     dist.init_process_group(world)
     backend = "nccl" if world == "towline" else None

@@ -45,6 +45,9 @@ void simulator_counts(simulator::Counts* counts);
 /// The copies and fills that will still touch the allocation around `pointer`.
 int simulator_work_queued_on(const void* pointer);
 
+/// Where the host can reach the bytes at `pointer`, as a kernel would.
+void* simulator_bytes_at(const void* pointer);
+
 /// Makes the nth call from now of the function with this symbol name return `error` and do nothing.
 void simulator_fail_call(const char* symbol, int nth, CUresult error);
 

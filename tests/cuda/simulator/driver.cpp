@@ -141,6 +141,12 @@ int simulator_work_queued_on(const void* pointer) {
   return allocation ? work_queued_on(*allocation) : 0;
 }
 
+void* simulator_bytes_at(const void* pointer) {
+  const std::lock_guard lock(driver().mutex);
+  const auto allocation = allocation_at(reinterpret_cast<CUdeviceptr>(pointer));
+  return allocation ? allocation->shadow + (static_cast<const std::byte*>(pointer) - allocation->address) : nullptr;
+}
+
 void simulator_fail_call(const char* symbol, int nth, CUresult error) {
   const std::lock_guard lock(driver().mutex);
   driver().failing_symbol = symbol;
