@@ -1,7 +1,9 @@
 """CUDA tensors are ordered after the caller's current stream. The other files cover their values."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from typing import Any
 
 import pytest
@@ -12,6 +14,13 @@ import towline
 
 pytestmark = pytest.mark.gpu
 SLOW_CYCLES = 300_000_000
+SERIALISED = "1" in (os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS"), os.environ.get("CUDA_LAUNCH_BLOCKING"))
+
+
+@pytest.fixture(autouse=True)
+def warm_up(gpu: torch.device) -> None:
+    """A GPU's first use may wait for the whole device, which would hide a missing wait."""
+    dist.all_reduce(torch.ones(1, device=gpu))
 
 
 @pytest.mark.parametrize("step", [1, 2])
@@ -89,14 +98,26 @@ def test_a_future_carries_the_kernels_of_its_callbacks(size: int, gpu: torch.dev
         assert doubled.wait().unique().tolist() == [2 * size]
 
 
+@pytest.mark.skipif(SERIALISED, reason="every kernel holds up what comes after it")
+def test_a_timeout_names_the_rank_that_waits_for_its_gpu(rank: int, gpu: torch.device) -> None:
+    group = dist.new_group(timeout=timedelta(milliseconds=300))
+    data = torch.ones(1, device=gpu)
+    dist.barrier()
+    if rank == 1:
+        torch.cuda._sleep(10 * SLOW_CYCLES)
+    with pytest.raises(dist.DistBackendError, match=r"(?s)towline timeout: .*rank 1.*waits for its GPU"):
+        dist.all_reduce(data, group=group)
+    torch.cuda.synchronize()
+
+
+@pytest.mark.skipif(SERIALISED, reason="every kernel holds up what comes after it")
 def test_a_transfer_waits_for_no_kernel_that_came_after_it(rank: int, gpu: torch.device) -> None:
     data = torch.full((1 << 18,), float(rank), device=gpu)
-    dist.all_reduce(data.clone())  # A GPU's first use may wait for the whole device.
     if rank == 0:
-        torch.cuda._sleep(5 * SLOW_CYCLES)
+        torch.cuda._sleep(2 * SLOW_CYCLES)
         work: Any = dist.isend(data, 1)
         assert not torch.cuda.current_stream().query()
-        torch.cuda._sleep(15 * SLOW_CYCLES)
+        torch.cuda._sleep(8 * SLOW_CYCLES)
         work.wait()
         assert not torch.cuda.current_stream().query()
         torch.cuda.synchronize()
@@ -152,6 +173,7 @@ def test_a_tensor_follows_the_stream_of_its_own_gpu(size: int, gpu: torch.device
         pytest.skip("needs two GPUs")
     other = torch.device("cuda", (gpu.index + 1) % torch.cuda.device_count())
     data = torch.zeros(step << 18, device=other)[::step]
+    dist.all_reduce(data)
     torch.cuda.synchronize(other)
     for stream in (torch.cuda.default_stream(other), torch.cuda.Stream(other)):
         with torch.cuda.stream(stream):
