@@ -27,6 +27,8 @@ constexpr Time idle_tick = 20ms;
 constexpr Time long_yield = 300us;
 constexpr Time assume_contended = 100ms;
 
+bool is_awaited() { return yielding_waiters.load(std::memory_order_relaxed) > 0; }
+
 Time process_cpu_time() {
   timespec time{};
   clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
@@ -41,39 +43,47 @@ Pacer::Pacer(const Config& config, Inbox& inbox) : config_(config), inbox_(inbox
 }
 
 void Pacer::hand_over() const {
-  if (!config_.spin) std::this_thread::yield();
+  if (!config_.spin && (!computing_ || is_awaited())) std::this_thread::yield();
 }
 
 void Pacer::wait(const Engine& engine, Time now) {
   const Time idle = now - last_work_;
-  const bool awaited = yielding_waiters.load(std::memory_order_relaxed) > 0;
-  if (awaited) contended_until_ = {};
+  const bool awaited = is_awaited();
+  if (awaited) {
+    contended_until_ = {};
+    computing_ = false;
+  }
   // Chunks are on their way for milliseconds, and each wake-up takes tens of microseconds from the compute.
   const bool moving = engine.chunks.on_the_wire() || !engine.sender.idle();
-  const bool beside_compute = moving && now < contended_until_;
+  const bool beside_compute = moving && (computing_ || now < contended_until_);
 
   if (config_.spin || (idle < keep_core && (awaited || beside_compute))) return;
   if (beside_compute) {
     const Time since_start = engine.now - engine.last_opened;
-    return sleep(std::min(shortest_nap + since_start / 2, config_.max_sleep / 2), moving);
+    return sleep(std::min(shortest_nap + since_start / 2, config_.max_sleep / 2));
   }
-  if (idle < stay_awake) {
+  if (idle < stay_awake && !computing_) {
     std::this_thread::yield();
     if (steady_now() - now > long_yield) contended_until_ = now + assume_contended;
     return;
   }
-  const bool waiting = engine.busy() || engine.departure.ending();
-  sleep(std::min(idle / sleep_divisor, waiting ? config_.max_sleep : std::max(idle_tick, config_.max_sleep)), moving);
+  const Time backed_off = std::max(idle, stay_awake) / sleep_divisor;
+  // Within a chunk MPI shows no progress, yet it feeds the wire only when it is polled.
+  if (moving) return sleep(std::min(backed_off, config_.max_sleep / 8));
+  if (engine.busy() || engine.departure.ending()) return sleep(std::min(backed_off, config_.max_sleep));
+  sleep(std::min(computing_ ? std::max(idle, shortest_nap) : backed_off, std::max(idle_tick, config_.max_sleep)));
 }
 
-/// The scheduler often turns a yield down, so compute is also told by the CPU time that passes during a sleep.
-void Pacer::sleep(Time span, bool moving) {
-  if (!moving || !shares_only_core_) return inbox_.sleep(span);
+/// A yield tells of compute only once the core is lost, so it is also told by the CPU time that passes during a sleep.
+void Pacer::sleep(Time span) {
+  if (!shares_only_core_) return inbox_.sleep(span);
   const Time start = steady_now();
   const Time used = process_cpu_time();
   inbox_.sleep(span);
-  const Time end = steady_now();
-  contended_until_ = process_cpu_time() - used > (end - start) * 3 / 4 ? end + assume_contended : Time{};
+  const Time slept = steady_now() - start;
+  // A thread that wakes us at once is submitting, and a yield lets it queue more for the price of one switch.
+  computing_ = slept > keep_core && process_cpu_time() - used > slept * 3 / 4;
+  contended_until_ = {};
 }
 
 }  // namespace towline

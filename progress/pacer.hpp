@@ -9,7 +9,8 @@ namespace towline {
 struct Engine;
 
 /// The progress thread's waiting policy. That thread usually shares a core with the program, and MPI cannot wake it. So
-/// it polls while work is recent, yields, and then sleeps ever longer. Beside compute it wakes as seldom as it can.
+/// it polls while work is recent, yields, and then sleeps ever longer. Beside compute it never yields, and wakes as
+/// seldom as it can.
 class Pacer {
  public:
   Pacer(const Config& config, Inbox& inbox);
@@ -21,13 +22,15 @@ class Pacer {
   void wait(const Engine& engine, Time now);
 
  private:
-  void sleep(Time span, bool moving);
+  void sleep(Time span);
 
   const Config& config_;
   Inbox& inbox_;
   bool shares_only_core_;
   Time last_work_ = steady_now();
   Time contended_until_{};
+  /// The program computed on our only core during the last sleep. A yield would lose the core for milliseconds.
+  bool computing_ = false;
 };
 
 }  // namespace towline
