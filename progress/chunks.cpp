@@ -129,10 +129,13 @@ void Chunks::pull(Chunk& chunk, std::size_t offset, std::byte* landing) {
   chunk.data = landing;
 
   const Transfer& transfer = *chunk.transfer;
-  if (chunk.lone()) {
-    post(chunk);
-  } else {
+  // A transfer's only chunk has nothing to pipeline, and in line it would hold up an earlier chunk, which may have the
+  // pinned slot that its sender needs. TCP delivers a small chunk unasked, and MPI copies it again if it is not posted.
+  chunk.in_line = chunk.bytes != transfer.bytes && !lane_of(transfer).over_tcp;
+  if (chunk.in_line) {
     lane_of(transfer).unposted.push_back(chunk);
+  } else {
+    post(chunk);
   }
   engine_.outbox.post(transfer.peer, {{.verb = Verb::pull,
                                        .source = chunk.tag,
@@ -156,7 +159,7 @@ void Chunks::post(Chunk& chunk) {
 }
 
 void Chunks::landed(Chunk& chunk, std::size_t received) {
-  if (!chunk.lone()) --lane_of(*chunk.transfer).posted;
+  if (chunk.in_line) --lane_of(*chunk.transfer).posted;
   free_tags_.push_back(std::exchange(chunk.tag, -1));
   engine_.counters.bytes_received += received;
   // An empty chunk means that the send failed. The transfer can then never complete, and the reason is on its way.

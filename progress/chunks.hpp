@@ -23,7 +23,8 @@ inline Memory destination(Transfer& transfer, std::size_t end) {
 ///
 /// Chunks are pulled a whole window ahead, but their receives are posted one at a time. On shared memory MPI copies as
 /// the receive is posted: so the next chunk is always on offer, neither rank waits long for the other's turn, and a
-/// reduction finds its operand in the cache. If a chunk is slow to land, up to half the window is posted.
+/// reduction finds its operand in the cache. If a chunk is slow to land, up to half the window is posted. From a TCP
+/// peer, whose window is half as large, all of it is.
 ///
 /// A chunk is loaded (from the wire, the GPU or both), combined if it reduces, and stored. A plain chunk between host
 /// buffers lands where it belongs, and skips the rest.
@@ -40,9 +41,6 @@ class Chunks {
  private:
   struct Chunk final : Completion {
     void completed(std::size_t received) override { owner->landed(*this, received); }
-    /// A transfer's only chunk has nothing to pipeline, so it is posted at once. It does not count as posted: it would
-    /// hold up an earlier chunk, which may have the pinned slot that its sender needs.
-    [[nodiscard]] bool lone() const { return bytes == transfer->bytes; }
 
     Chunks* owner = nullptr;
     Transfer* transfer = nullptr;
@@ -54,6 +52,7 @@ class Chunks {
     std::byte* pinned = nullptr;
     std::byte* scratch = nullptr;
     std::array<GatePtr, 2> copies;
+    bool in_line = false;  ///< It waits its turn to be posted, and then counts in its lane's `posted`.
     bool stored = false;
     bool spoiled = false;
     Hook hook;  ///< Among those that wait to be posted, or for the GPU.

@@ -97,13 +97,15 @@ void Sender::pull(int peer, const Header& header, Transfer* transfer) {
     chunk.bytes = header.bytes;
     engine_.enter(*transfer->request, Phase::moving);
   }
-  if (chunk.from.device != nullptr) return staged_.push_back(chunk);
+  if (chunk.from.device != nullptr || engine_.transport.over_tcp(peer)) return held_.push_back(chunk);
   send(chunk);
 }
 
 bool Sender::pump() {
+  // TCP keeps to one order. Our own pulls would wait behind these chunks, and the link's other direction with them.
+  if (!held_.empty()) engine_.outbox.flush();
   bool moved = false;
-  for (auto next = staged_.begin(); next != staged_.end();) {
+  for (auto next = held_.begin(); next != held_.end();) {
     Chunk& chunk = *next++;
     try {
       if (!stage(chunk)) continue;
@@ -121,6 +123,7 @@ bool Sender::pump() {
 
 /// Returns whether the chunk can leave.
 bool Sender::stage(Chunk& chunk) {
+  if (chunk.from.device == nullptr) return true;
   if (chunk.copy) return chunk.copy->fired();
   if (chunk.transfer->stopped) {
     chunk.bytes = 0;

@@ -30,7 +30,7 @@ class Sender {
   void stop(Transfer& transfer, const Failure* failure);
   /// Takes a fetch, pull, discard or refuse.
   void handle(int peer, const Envelope& envelope);
-  /// Moves device chunks along. Returns whether any moved.
+  /// Moves along the chunks that could not leave at once. Returns whether any moved.
   bool pump();
   [[nodiscard]] bool idle() const { return chunks_ == 0; }
 
@@ -60,7 +60,7 @@ class Sender {
   Staging staging_;
   std::pmr::unordered_map<std::uint64_t, Transfer*> announced_;
   std::uint64_t last_id_ = 0;
-  List<Chunk, &Chunk::hook> staged_;  ///< Waiting for a pinned slot, or for the copy into it.
+  List<Chunk, &Chunk::hook> held_;  ///< Waiting for a pinned slot or the copy into it, or for the turn's envelopes.
   std::size_t chunks_ = 0;
 };
 
