@@ -57,7 +57,7 @@ void Pacer::wait(const Engine& engine, Time now) {
   const bool moving = engine.chunks.on_the_wire() || !engine.sender.idle();
   const bool beside_compute = moving && (computing_ || now < contended_until_);
 
-  if (config_.spin || (idle < keep_core && (awaited || beside_compute))) return;
+  if (config_.spin || (idle < keep_core && (awaited || beside_compute || (computing_ && engine.busy())))) return;
   if (beside_compute) {
     const Time since_start = engine.now - engine.last_opened;
     return sleep(std::min(shortest_nap + since_start / 2, config_.max_sleep / 2));
