@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "errors.hpp"
 
@@ -84,10 +84,10 @@ void all_reduce_sparse(const Comm& comm, Staging& staging, const at::Tensor& ten
     for (std::size_t rank = 1; rank < messages.size(); ++rank) total.add_(unpack(messages[rank].get().data, tensor));
     total = total.coalesce();
     if (average) total._values().div_(static_cast<double>(messages.size()));
-    // The result's new memory has to belong to the caller's stream, or the allocator could reuse it too early.
-    const c10::OptionalStreamGuard guard(stream);
     tensor.copy_(total.to(tensor.device()));
-    if (stream) stream->synchronize();
+    if (!stream) return;
+    // The new memory belongs to the side stream. The allocator must not reuse it under the caller's kernels.
+    for (const at::Tensor& piece : {tensor._indices(), tensor._values()}) piece.record_stream(*stream);
   });
 }
 

@@ -34,7 +34,12 @@ def gpu(request: pytest.FixtureRequest) -> Variables:
         return {}
     if "SIMULATED_GPU_DIR" not in os.environ:
         pytest.skip("needs a GPU, or the simulated one that scripts/test-python builds")
-    return {"PYTHONPATH": str(HERE / "simulated_gpu"), "SIMULATED_CUDA_DELAY_US": "300"}
+    # Streams share eight hardware queues, as they do by default on a real GPU.
+    return {
+        "PYTHONPATH": str(HERE / "simulated_gpu"),
+        "SIMULATED_CUDA_DELAY_US": "300",
+        "CUDA_DEVICE_MAX_CONNECTIONS": "8",
+    }
 
 
 def mpirun(ranks: int) -> Command:

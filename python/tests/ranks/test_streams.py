@@ -152,6 +152,22 @@ def test_an_operation_may_end_during_a_graph_capture(rank: int, size: int, gpu: 
     assert work.wait() and data.unique().tolist() == [7]
 
 
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_sparse_sum_may_end_while_its_stream_captures(rank: int, size: int, gpu: torch.device) -> None:
+    data, stream = torch.eye(3).to_sparse().to(gpu), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    if rank != 0:
+        dist.recv(torch.zeros(1), 0)
+    with torch.cuda.stream(stream):
+        work: Any = dist.all_reduce(data, async_op=True)
+    if rank == 0:
+        with torch.cuda.graph(torch.cuda.CUDAGraph(keep_graph=True), stream=stream):
+            for other in range(1, size):
+                dist.send(torch.zeros(1), other)
+            work.wait()
+    assert work.wait() and torch.equal(data.cpu().to_dense(), size * torch.eye(3))
+
+
 def test_one_call_cannot_mix_devices(size: int, gpu: torch.device) -> None:
     with pytest.raises(dist.DistBackendError, match="tensors on both"):
         dist.all_gather_into_tensor(torch.empty(size), torch.ones(1, device=gpu))

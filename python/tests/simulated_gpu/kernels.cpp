@@ -139,7 +139,10 @@ void simulate(const c10::OperatorHandle& op, Stack* stack) {
   const c10::OptionalDeviceGuard guard(device_of(schema, arguments));
   std::vector<std::size_t> written;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    if (is_written(schema.arguments()[i])) written.push_back(i);
+    if (!is_written(schema.arguments()[i])) continue;
+    written.push_back(i);
+    for (const Tensor& tensor : tensors_in({arguments[i]}))
+      TORCH_CHECK(tensor.is_cuda(), schema.name(), " writes to the host");
   }
 
   // An empty `out=` is yet to be sized.
