@@ -230,6 +230,15 @@ std::vector<Pending> Engine::list_pending() const {
   return result;
 }
 
+bool Engine::needs_gpu() const {
+  for (const auto& [id, ledger] : ledgers) {
+    for (const Request& request : ledger.live) {
+      if (request.gated() || request.in.device != nullptr || request.out.device != nullptr) return true;
+    }
+  }
+  return false;
+}
+
 void Engine::reject_packet(int peer) {
   if (!transport.error) transport.error = "MPI delivered a malformed packet from rank " + std::to_string(peer);
 }

@@ -42,6 +42,8 @@ struct Engine {
   /// Whether this rank waits for anything, as opposed to only answering its peers.
   [[nodiscard]] bool busy() const { return pending > 0 || !outbox.idle() || !sender.idle(); }
   [[nodiscard]] std::vector<Pending> list_pending() const;
+  /// Whether a pending operation has device memory, or waits for a GPU.
+  [[nodiscard]] bool needs_gpu() const;
   /// Completes, with no help from the transport, every request whose buffers are free.
   void fail_everything(const Failure& failure);
   /// Writes out the trace, with what is still pending.

@@ -114,7 +114,7 @@ Reference Core::submit(Channel& channel, const Call& call, const Options& option
   // `capture` would find nothing here too, but this keeps a call into it off the path of small host messages.
   if (on_gpu || options.after.kind() != After::Kind::automatic) {
     request->gates = gpus_.capture(options.after, request->in, request->out);
-    if (on_gpu || request->gates[0]) process::shut_down_before_cuda();
+    if (on_gpu || request->gates[0]) process::watch_for_cuda_exit();
   }
   std::shared_ptr<const void> kept = options.keep_alive.copy();
 

@@ -9,6 +9,7 @@
 
 #include <spdlog/fmt/fmt.h>
 
+#include "progress/engine.hpp"
 #include "progress/mpi_check.hpp"
 #include "runtime/core.hpp"
 
@@ -60,14 +61,17 @@ void abandon_if_failing(int status, void* /*unused*/) {
   for (const auto& core : live_cores()) core->abandon();
 }
 
-void end_runtimes(int status, void* /*unused*/) {
-  abandon_if_failing(status, nullptr);
-  if (exits_cleanly(status)) shut_all_down();
+/// With nothing pending on a GPU the runtimes stay, for the program's older exit handlers and statics.
+void before_cuda_exits(int status, void* /*unused*/) {
+  if (!exits_cleanly(status)) return abandon_if_failing(status, nullptr);
+  bool needed = false;
+  for (const auto& core : live_cores()) core->inspect([&](const Engine& engine) { needed |= engine.needs_gpu(); });
+  if (needed) shut_all_down();
 }
 
 void at_exit(int status, void* /*unused*/) {
-  end_runtimes(status, nullptr);
-  if (!exits_cleanly(status)) return;
+  if (!exits_cleanly(status)) return abandon_if_failing(status, nullptr);
+  shut_all_down();
   try {
     if (shared().started_mpi && !finalized()) check_mpi(MPI_Finalize(), "MPI_Finalize");
   } catch (const Error& error) {
@@ -144,8 +148,8 @@ void watch_for_failing_exit() {
   if (registered != 0) throw std::bad_alloc();
 }
 
-void shut_down_before_cuda() {
-  static const int registered = on_exit(end_runtimes, nullptr);
+void watch_for_cuda_exit() {
+  static const int registered = on_exit(before_cuda_exits, nullptr);
   if (registered != 0) throw std::bad_alloc();
 }
 

@@ -16,7 +16,8 @@ void start_mpi(const Config& config, bool on_world);
 void watch_for_failing_exit();
 
 /// Called once CUDA is in use, this gets ahead of CUDA's own exit handlers, after which nothing can leave a GPU.
-void shut_down_before_cuda();
+/// If operations on a GPU are pending then, the runtimes shut down.
+void watch_for_cuda_exit();
 
 void add(const std::shared_ptr<detail::Core>& core);
 /// Returns whether it was the last.

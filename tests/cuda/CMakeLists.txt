@@ -72,6 +72,7 @@ add_device_test(launch_blocking [gates] RANKS 2 ENVIRONMENT ${small_chunks} CUDA
 add_device_test(faults [faults] RANKS 0 2 3 ENVIRONMENT ${smallest_pools} ${delays} SIMULATED_CUDA_SEED=3)
 add_device_test(fresh [fresh] RANKS 2)
 add_device_test(exit [exit] RANKS 2)
+add_device_test(late_exit [late-exit] RANKS 2)
 add_device_test(large [large] RANKS 2 LABELS large)
 
 # Ranks take turns on a shared GPU, so these keep to two.
@@ -83,6 +84,7 @@ add_device_test(one_queue ${portable} REAL RANKS 2 ENVIRONMENT ${one_queue})
 add_device_test(launch_blocking ${portable}~[long-hold] REAL RANKS 2 ENVIRONMENT CUDA_LAUNCH_BLOCKING=1)
 add_device_test(fresh [fresh] REAL RANKS 2)
 add_device_test(exit [exit] REAL RANKS 2)
+add_device_test(late_exit [late-exit] REAL RANKS 2)
 add_device_test(large [large] REAL RANKS 2 LABELS large)
 find_program(TOWLINE_COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
 if(TOWLINE_COMPUTE_SANITIZER)

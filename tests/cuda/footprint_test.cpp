@@ -1,5 +1,6 @@
 // What Towline takes from the GPU and from the program: contexts, pinned memory, synchronisation and captures.
 
+#include <cstdlib>
 #include <future>
 #include <optional>
 
@@ -125,6 +126,14 @@ TEST_CASE("a device send that is pending at exit is delivered, and the runtime e
   expect_error(Errc::peer_left, [] { job.world.channel("never").recv_message(0).get(); });
   job.world.recv(data.all(), 0).get();
   REQUIRE_VALUES(data, pattern(0, job.chunks(1)));
+}
+
+TEST_CASE("with nothing pending on a GPU, an older exit handler can still communicate", "[.][late-exit]") {
+  const gpu::Use use;
+  static const Job job;
+  // It throws, and so ends the job, if the runtime has shut down.
+  REQUIRE(std::atexit([] { job.world.barrier().get(); }) == 0);
+  job.warm_up();
 }
 
 TEST_CASE("a call leaves the caller's context and capture mode as they were", "[device]") {
