@@ -9,7 +9,7 @@ namespace towline {
 struct Engine;
 
 /// The progress thread's waiting policy. That thread usually shares a core with the program, and MPI cannot wake it. So
-/// it polls while work is recent, yields, and then sleeps ever longer. Beside compute it never yields, and wakes as
+/// it polls while work is recent, yields, and then sleeps ever longer. Beside compute it does not yield, and wakes as
 /// seldom as it can.
 class Pacer {
  public:
