@@ -61,7 +61,7 @@ def work(ending: str, **options: Any) -> None:
         entered.wait()
     elif ending == "cuda":
         dist.barrier()
-        dist.all_gather_object([None] * size, rank)
+        dist.all_gather_object([0] * size, rank)
         assert not any(torch._C._cuda_hasPrimaryContext(each) for each in range(torch.cuda.device_count()))
     # CUDA starts after Towline here, so at exit it would stop first.
     device = "cuda" if ending == "cuda" else "cpu"

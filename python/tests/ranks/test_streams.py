@@ -100,7 +100,7 @@ def test_a_future_carries_the_kernels_of_its_callbacks(size: int, gpu: torch.dev
 
 @pytest.mark.skipif(SERIALISED, reason="every kernel holds up what comes after it")
 def test_a_timeout_names_the_rank_that_waits_for_its_gpu(rank: int, gpu: torch.device) -> None:
-    group = dist.new_group(timeout=timedelta(milliseconds=300))
+    group: Any = dist.new_group(timeout=timedelta(milliseconds=300))
     data = torch.ones(1, device=gpu)
     dist.barrier()
     if rank == 1:
