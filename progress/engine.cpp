@@ -232,9 +232,7 @@ std::vector<Pending> Engine::list_pending() const {
 
 bool Engine::needs_gpu() const {
   for (const auto& [id, ledger] : ledgers) {
-    for (const Request& request : ledger.live) {
-      if (request.gated() || request.in.device != nullptr || request.out.device != nullptr) return true;
-    }
+    if (std::ranges::any_of(ledger.live, &Request::needs_gpu)) return true;
   }
   return false;
 }

@@ -61,6 +61,7 @@ struct Request final : detail::State {
 
   [[nodiscard]] Kind kind() const { return signature.kind; }
   [[nodiscard]] bool gated() const { return gates[0] != nullptr; }
+  [[nodiscard]] bool needs_gpu() const { return in.device != nullptr || out.device != nullptr || gated(); }
 
   /// Ends the time in which `cancel` works. Returns false if `cancel` came first.
   bool claim() {

@@ -110,11 +110,10 @@ Reference Core::submit(Channel& channel, const Call& call, const Options& option
   if (request->in.pointer != nullptr) request->in = gpus_.locate(request->in.pointer, call.in.count * call.in.size);
   if (request->out.pointer != nullptr)
     request->out = gpus_.locate(request->out.pointer, call.out.count * call.out.size);
-  const bool on_gpu = request->in.device != nullptr || request->out.device != nullptr;
   // `capture` would find nothing here too, but this keeps a call into it off the path of small host messages.
-  if (on_gpu || options.after.kind() != After::Kind::automatic) {
+  if (request->needs_gpu() || options.after.kind() != After::Kind::automatic) {
     request->gates = gpus_.capture(options.after, request->in, request->out);
-    if (on_gpu || request->gates[0]) process::watch_for_cuda_exit();
+    if (request->needs_gpu()) process::watch_for_cuda_exit();
   }
   std::shared_ptr<const void> kept = options.keep_alive.copy();
 
