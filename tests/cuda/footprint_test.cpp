@@ -116,6 +116,10 @@ TEST_CASE("a device send that is pending at exit is delivered, and the runtime e
   // Made before cuInit, so it is destroyed after the driver's exit handler has run.
   static const Job job;
   const gpu::Use use;
+  const Array summed(Memory::device, pattern(job.rank, job.chunks(1)));
+  job.world.all_reduce(summed.all(), Op::sum).get();
+  REQUIRE_VALUES(summed, job.sum_of_patterns(job.chunks(1)));
+
   static const Array& data = *new Array(Memory::device, pattern(job.rank, job.chunks(1)));
   if (job.rank == 0) {
     const Future<void> sent = job.world.send(data.all(), 1);

@@ -238,7 +238,8 @@ def test_sparse_tensors_are_summed(rank: int, size: int, device: torch.device) -
 
 
 def test_object_collectives(rank: int, size: int, device: torch.device) -> None:
-    objects = [{"rank": torch.tensor(each), "text": "é" * 5000 * each} for each in range(size)]
+    first = torch.device(device.type, 0)  # A pickled tensor keeps its GPU, so all ranks use one.
+    objects = [{"rank": torch.tensor(each, device=first), "text": "é" * 5000 * each} for each in range(size)]
     gathered: list[Any] = [None] * size
     dist.all_gather_object(gathered, objects[rank])
     assert gathered == objects
