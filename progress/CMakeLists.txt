@@ -20,7 +20,8 @@ set_source_files_properties(kernels/reduce.cpp TARGET_DIRECTORY towline_objects 
   COMPILE_OPTIONS "-fopenmp-simd;-fno-fast-math;-fno-trapping-math;-ffp-contract=off")
 
 if(towline_with_cuda)
-  towline_add_sources(cuda device/cuda/driver.cpp device/cuda/gpu.cpp device/cuda/gpus.cpp)
+  towline_add_sources(cuda device/cuda/driver.cpp device/cuda/pinned.cpp device/cuda/pool.cpp device/cuda/gpu_thread.cpp
+    device/cuda/gpu.cpp device/cuda/gpus.cpp)
   target_include_directories(towline_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 else()
   towline_add_sources(cuda device/cuda/host_only.cpp)

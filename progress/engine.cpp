@@ -128,9 +128,8 @@ void Engine::dispatch(int peer, std::span<const std::byte> packet) {
 }
 
 Activity Engine::activity() const {
-  const bool polls = !transport_.rings_doorbell() || !gates_.idle() || !mpi_calls_.idle() || chunks_.waits_for_gpu() ||
-                     sender_.waits_for_gpu() || !agreement_.idle() || !failures_.idle() || !trace_.idle() ||
-                     !survey_.idle() || (peers_.leaving && !shutdown_.over());
+  const bool polls = !transport_.rings_doorbell() || !mpi_calls_.idle() || !agreement_.idle() || !failures_.idle() ||
+                     !trace_.idle() || !survey_.idle() || (peers_.leaving && !shutdown_.over());
   return {.busy = busy(),
           .moving = chunks_.on_the_wire() || !sender_.idle(),
           .collective = !collectives_.idle(),

@@ -86,7 +86,7 @@ class Engine {
   Collectives collectives_{context_, transport_, peers_, channels_, lifecycle_, held_messages_, sender_, receiver_};
   Overlaps overlaps_{collectives_};
   MpiCalls mpi_calls_{transport_, lifecycle_};
-  Gates gates_{context_, lifecycle_, sender_, receiver_, point_to_point_};
+  Gates gates_{lifecycle_, sender_, receiver_, point_to_point_};
 
   Trace trace_{context_.config.trace, context_.rank, context_.log};
   Failures failures_{context_, outbox_, channels_, lifecycle_, point_to_point_, collectives_};

@@ -79,6 +79,7 @@ void Pacer::sleep(Time span) {
   Doorbell& bell = doorbell();
   const std::uint32_t marked = bell.mark();
   if (inbox_.has_news() || transport_.has_news()) return;
+  if (const std::uint64_t news = gate_news.load(); std::exchange(gate_news_, news) != news) return;
   if (!shares_only_core_) return bell.wait(marked, span);
   const Time start = steady_now();
   const Time used = cpu_time(CLOCK_PROCESS_CPUTIME_ID);

@@ -5,8 +5,8 @@
 
 namespace towline {
 
-/// The progress thread's waiting policy. That thread usually shares a core with the program, and neither MPI nor
-/// a GPU can wake it. So it polls while work is recent, yields, and then sleeps ever longer. Beside compute it does not
+/// The progress thread's waiting policy. That thread usually shares a core with the program, and MPI cannot
+/// wake it. So it polls while work is recent, yields, and then sleeps ever longer. Beside compute it does not
 /// yield, and wakes as seldom as it can. If all that it waits for rings the doorbell, it sleeps until then.
 class Pacer {
  public:
@@ -28,6 +28,7 @@ class Pacer {
   bool shares_only_core_;
   Time last_work_ = steady_now();
   Time contended_until_{};
+  std::uint64_t gate_news_ = 0;  ///< When it last meant to sleep.
   /// The program computed on our only core during the last sleep. A yield would lose the core for milliseconds.
   bool computing_ = false;
 };

@@ -49,4 +49,10 @@ class SharedMemory {
   std::unique_ptr<std::byte, Unmap> data_{nullptr, Unmap{0}};
 };
 
+/// A part of a shared mapping. Locking `start` keeps the whole mapped.
+struct SharedRange {
+  std::weak_ptr<std::byte> start;
+  std::size_t bytes = 0;
+};
+
 }  // namespace towline

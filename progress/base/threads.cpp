@@ -40,6 +40,11 @@ void become_background_thread(const char* name) {
   if (cpu_set_t cpus; sched_getaffinity(getpid(), sizeof cpus, &cpus) == 0) sched_setaffinity(0, sizeof cpus, &cpus);
 }
 
+bool has_one_cpu() {
+  cpu_set_t cpus;
+  return sched_getaffinity(getpid(), sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1;
+}
+
 Doorbell& doorbell() { return *current_doorbell.load(std::memory_order_acquire); }
 
 const SharedMemory& share_doorbell() {

@@ -21,6 +21,9 @@ void refuse_forked_child();
 /// Names this thread, and lets it use all the process's CPUs, since its creator may be a pinned progress thread.
 void become_background_thread(const char* name);
 
+/// Whether all the process's threads take turns on one CPU.
+bool has_one_cpu();
+
 /// The inbox that this thread empties, if it is a progress thread.
 inline constinit thread_local const Inbox* consumed_here = nullptr;
 inline bool is_progress_thread() { return consumed_here != nullptr; }

@@ -22,7 +22,7 @@ void Gates::notice(std::shared_ptr<Signal> signal) {
   if (signal->request != nullptr) due_.push_back(std::move(signal));
 }
 
-bool Gates::take_signals() {
+void Gates::take_signals() {
   for (const std::shared_ptr<Signal>& signal : due_) {
     Request* request = signal->request;
     if (request == nullptr || request->draining()) continue;
@@ -38,9 +38,7 @@ bool Gates::take_signals() {
       go_on(*request);
     }
   }
-  const bool any = !due_.empty();
   due_.clear();
-  return any;
 }
 
 void Gates::release_followers(Request& collective) {
@@ -51,16 +49,21 @@ void Gates::release_followers(Request& collective) {
   }
 }
 
-/// A query costs about a microsecond, so a turn cannot test them all. It tests the oldest, which tend to fire first,
-/// and goes on with a pass over the rest.
+/// A turn cannot test them all. On news it tests the oldest, which tend to fire first, and begins a pass over the rest.
 bool Gates::poll() {
-  if (idle()) return false;
-  // A turn that follows a sleep tests more, so that polling takes about the same share of the time.
-  const auto most_misses = std::clamp<std::int64_t>(
-      (context_.now - std::exchange(polled_at_, context_.now)) / std::chrono::microseconds(8), 32, 256);
-  bool any = take_signals();
-  while (!tested_.empty() && test(tested_.front())) any = true;
-  if (fresh_.empty()) fresh_.swap(tested_);
+  constexpr int most_misses = 256;
+  bool any = !due_.empty();
+  if (any) take_signals();
+  if (fresh_.empty() && tested_.empty()) return any;
+  if (const std::uint64_t news = gate_news.load(); news != news_) {
+    while (!tested_.empty() && test(tested_.front())) any = true;
+    if (fresh_.empty()) {
+      fresh_.swap(tested_);
+      news_ = news;
+    } else {
+      any = true;  // This pass may have gone past the gate, so another must follow.
+    }
+  }
   for (int misses = 0; misses < most_misses && !fresh_.empty();) {
     if (test(fresh_.front())) {
       any = true;
@@ -69,7 +72,7 @@ bool Gates::poll() {
       ++misses;
     }
   }
-  return any;
+  return any || !fresh_.empty();
 }
 
 /// Returns whether the request has left the lists.

@@ -29,7 +29,7 @@ void PointToPoint::handle(int peer, const Envelope& envelope) {
   const Header& header = envelope.header;
   ChannelState& channel = channels_[header.channel];
   Request* oldest = matcher_.find_receive(channel, header);
-  if (!tombstones_.empty() && meets_tombstone(peer, header, oldest)) return;
+  if (!tombstones_.empty() && meets_tombstone(peer, envelope, oldest)) return;
   // The usual small message goes straight from its packet to a receive that is ready for it.
   if (header.verb == Verb::eager && oldest != nullptr && oldest->state() == RequestState::posted &&
       oldest->bucket->unexpected.empty() && lifecycle_.match(*oldest)) {
@@ -44,8 +44,8 @@ void PointToPoint::handle(int peer, const Envelope& envelope) {
 /// Leaves a message that has no receive waiting for one, or turns it away if none can come.
 void PointToPoint::keep(ChannelState& channel, HeldMessage& message) {
   const bool closed = channel.use == ChannelState::Use::closed;
-  // An eager message's send has succeeded, so it outlasts a failure of its channel, and shutdown.
-  if (closed || (!message.eager() && (channel.verdict || peers_.leaving))) {
+  // An eager or pushed message's send does not wait for us, so it outlasts a failure of its channel, and shutdown.
+  if (closed || (!message.must_be_kept() && (channel.verdict || peers_.leaving))) {
     refuse(message.peer, message.envelope.header,
            channel.verdict ? *channel.verdict : Failure{closed ? Errc::closed : Errc::peer_left, {}});
     return drop(message);
@@ -138,7 +138,7 @@ void PointToPoint::stop(const Fault& fault) {
     if (transfer.open) sender_.stop(transfer, fault.steps_back ? &stepped_back : failure);
     return;
   }
-  if (transfer.held != nullptr && (fault.steps_back || transfer.held->eager()))
+  if (transfer.held != nullptr && (fault.steps_back || transfer.held->must_be_kept()))
     keep(request.channel_state(), Receiver::detach(transfer));
   unpost(request);
   if (transfer.open) receiver_.stop(transfer, failure);
@@ -155,12 +155,15 @@ void PointToPoint::withdraw(int peer, const Envelope& envelope) {
   } else if (!failure.text.empty()) {
     // The sender did its part, so its receiver will come, and must not be left waiting.
     message->failure = std::make_unique<Failure>(std::move(failure));
+    keep(channels_[message->envelope.header.channel], *message);
+    pair_all();
   } else {
     step_back(*message);
   }
 }
 
 void PointToPoint::recall(HeldMessage& message) {
+  if (message.must_be_kept()) return;  // Its payload may be on the way. If not, a withdraw is.
   if (message.taker == nullptr || !message.taker->request->committed()) step_back(message);
 }
 
@@ -244,17 +247,18 @@ void PointToPoint::fail_if_hopeless(Request& receive) {
 }
 
 /// Uses up the first tombstone that fits and is older than `rival`. Returns whether the message was turned away, which
-/// an eager one never is: its send has succeeded.
-bool PointToPoint::meets_tombstone(int peer, const Header& header, const Request* rival) {
+/// one on credit never is: its send may have succeeded.
+bool PointToPoint::meets_tombstone(int peer, const Envelope& message, const Request* rival) {
+  const Header& header = message.header;
   const Key end{header.channel, rival != nullptr ? rival->serial : no_sequence};
   for (auto next = tombstones_.lower_bound({header.channel, 0}); next != tombstones_.end() && next->first < end;
        ++next) {
     const auto& [source, tag, failure] = next->second;
     if ((source != any_source && source != header.source) || (tag != any_tag && tag != static_cast<int>(header.place)))
       continue;
-    refuse(peer, header, failure);
+    if (!message.on_credit()) refuse(peer, header, failure);
     tombstones_.erase(next);
-    return header.verb == Verb::rendezvous;
+    return !message.on_credit();
   }
   return false;
 }

@@ -64,7 +64,7 @@ class PointToPoint {
   void keep(ChannelState& channel, HeldMessage& message);
   void step_back(HeldMessage& message);
   void drop(HeldMessage& message);
-  bool meets_tombstone(int peer, const Header& header, const Request* rival);
+  bool meets_tombstone(int peer, const Envelope& message, const Request* rival);
   [[nodiscard]] std::optional<Errc> absence_of(const Request& request) const;
   void greet_senders(const Request& receive);
   void fail_if_hopeless(Request& receive);

@@ -17,10 +17,11 @@ struct Request;
 enum class Route : std::uint8_t {
   undecided,    ///< An end is gated, or no message has matched.
   eager,        ///< At once and whole: with their envelope, or as a small local copy.
+  pushed,       ///< From a GPU through pinned memory, and then in an envelope that nobody has to ask for.
   fetched,      ///< In an envelope, when the receiver asks.
   chunks,       ///< In chunks from host memory, or that MPI moves into it.
   slots,        ///< In chunks that are copied or reduced straight out of shared memory.
-  staged,       ///< In chunks, through pinned memory.
+  staged,       ///< In chunks that a GPU copies to or from a shared slot, or else pinned memory.
   direct,       ///< In chunks that MPI moves to or from device memory.
   host_copy,    ///< They are on this rank already, and go a chunk at a time.
   staged_copy,  ///< The same, through pinned memory.
@@ -62,7 +63,10 @@ using Links = List<Link, &Link::hook>;
 
 /// A message that outlives its packet: it is unexpected, or waits for a gate or its chunks.
 struct HeldMessage {
+  /// Whether its payload is here.
   [[nodiscard]] bool eager() const { return envelope.header.verb == Verb::eager; }
+  /// Whether its send has succeeded, or may without asking.
+  [[nodiscard]] bool must_be_kept() const { return envelope.on_credit() && !failure; }
 
   Envelope envelope;  ///< Its text and payload are stored behind this struct.
   int peer = 0;

@@ -13,11 +13,31 @@ static bool owes_receipt(const Transfer& transfer) {
   return transfer.request->run == nullptr && (transfer.route == Route::staged || transfer.route == Route::direct);
 }
 
+/// The GPU that a chunk of the transfer needs pinned memory for, if any.
+static const Device* pinned_for(const Transfer& transfer, bool in_slot) {
+  if (transfer.route != Route::staged && transfer.route != Route::staged_copy) return nullptr;
+  const Device* to = transfer.to.device;
+  if (to == nullptr) return transfer.from.device != nullptr ? transfer.from.device : transfer.operand.device;
+  return in_slot && transfer.kernel == nullptr && to->reaches_slots() ? nullptr : to;
+}
+
+Chunks::Lane& Chunks::lane_for(const Transfer& transfer) {
+  const bool local = is_copy(transfer.route);
+  const int peer = local ? context_.size : transfer.peer;
+  const bool gpu = transfer.to.device != nullptr || transfer.from.device != nullptr ||
+                   transfer.operand.device != nullptr ||
+                   (!local && static_cast<Offer>(transfer.held->envelope.header.detail) == Offer::chunks_of_gpu);
+  const int key = transfer.route == Route::device_copy ? peer + 1 : peer;
+  Lane& lane = gpu ? gpu_lanes_.try_emplace(key, &context_.memory).first->second : lanes_[peer];
+  lane.peer = peer;
+  lane.kind = gpu ? SlotKind::gpu : SlotKind::host;
+  lane.over_tcp = !local && transport_.over_tcp(peer);
+  lane.shared = !local && transport_.shares_memory(peer);
+  return lane;
+}
+
 void Chunks::want(Transfer& transfer) {
-  Lane& lane = lane_of(transfer);
-  lane.over_tcp = !is_copy(transfer.route) && transport_.over_tcp(transfer.peer);
-  lane.shared = !is_copy(transfer.route) && transport_.shares_memory(transfer.peer);
-  lane.peer = transfer.peer;
+  Lane& lane = lane_for(transfer);
   lane.wanting.push(transfer);
   if (!std::exchange(lane.busy, true)) busy_lanes_.push_back(&lane);
 }
@@ -25,7 +45,7 @@ void Chunks::want(Transfer& transfer) {
 /// A link's window stays within the memory of `window_chunks` whole chunks.
 std::size_t Chunks::most_chunks(const Lane& lane) const {
   const Config& config = context_.config;
-  if (lane.shared || &lane == &lanes_.back()) return config.window_chunks;
+  if (lane.shared || is_local(lane)) return config.window_chunks;
   const std::size_t each = lane.over_tcp ? std::min(config.chunk_bytes, config.tcp_chunk_bytes) : config.chunk_bytes;
   const std::size_t least =
       lane.over_tcp ? (config.window_chunks + 1) / 2 : std::min<std::size_t>(config.window_chunks, 2);
@@ -36,20 +56,22 @@ std::size_t Chunks::most_chunks(const Lane& lane) const {
 bool Chunks::pump() {
   bool moved = false;
   for (auto next = copying_.begin(); next != copying_.end();) moved |= advance(*next++);
-  for (std::size_t slots = staging_.available(); slots > 0 && !starved_.empty(); --slots, moved = true) {
-    if (Transfer* transfer = starved_.pop()) want(*transfer);
-  }
 
+  bool starved = false;
   for (std::size_t i = 0; i < busy_lanes_.size();) {
     Lane& lane = *busy_lanes_[i];
     const std::size_t window = most_chunks(lane);
     // A local copy is done as it starts, so one a turn keeps the turn short.
-    const std::size_t most = &lane == &lanes_.back() ? 1 : window;
+    const std::size_t most = is_local(lane) ? 1 : window;
     for (std::size_t started = 0; started < most && lane.chunks < window; ++started) {
-      if (lane.shared && !transport_.has_slot_for(lane.peer)) break;
+      if (lane.shared && !transport_.has_slot_for(lane.peer, lane.kind)) break;
       Transfer* transfer = lane.wanting.pop();
       if (transfer == nullptr) break;
-      start(*transfer);
+      if (!start(*transfer, lane)) {
+        lane.wanting.push(*transfer);
+        starved = true;
+        break;
+      }
       moved = true;
     }
     if (lane.posted == 0) lane.posted_since = context_.now;
@@ -67,42 +89,43 @@ bool Chunks::pump() {
       busy_lanes_.pop_back();
     }
   }
+  // Or the first lanes would always get the pinned memory that comes free.
+  if (starved) std::rotate(busy_lanes_.begin(), busy_lanes_.begin() + 1, busy_lanes_.end());
   return moved;
 }
 
-void Chunks::start(Transfer& transfer) {
-  if (transfer.request->draining()) return;  // It must not ask for its last piece while its fault is on the way up.
+/// Returns false if it has to wait for pinned memory.
+bool Chunks::start(Transfer& transfer, Lane& lane) {
+  if (transfer.request->draining())
+    return true;  // It must not ask for its last piece while its fault is on the way up.
   TOWLINE_ASSERT(transfer.open && !transfer.stopped && transfer.started_bytes < transfer.bytes);
   std::byte* pinned = nullptr;
-  if (transfer.route == Route::staged || transfer.route == Route::staged_copy) {
-    const Device* device = transfer.to.device != nullptr ? transfer.to.device : transfer.from.device;
-    pinned = staging_.take(device != nullptr ? *device : *transfer.operand.device);
-    if (pinned == nullptr) return starved_.push(transfer);
+  if (const Device* device = pinned_for(transfer, lane.shared)) {
+    pinned = staging_.take(*device, lane.peer);
+    if (pinned == nullptr) return false;
   }
 
   Chunk& chunk = *context_.allocator().new_object<Chunk>();
   const std::size_t offset = transfer.started_bytes;
   chunk.owner = this;
   chunk.transfer = &transfer;
+  chunk.lane = &lane;
   chunk.pinned = pinned;
   chunk.bytes = std::min(context_.config.chunk_bytes, transfer.bytes - offset);
-  if (lane_of(transfer).over_tcp) chunk.bytes = std::min(chunk.bytes, context_.config.tcp_chunk_bytes);
-  if (lane_of(transfer).shared) {
-    chunk.slot = transport_.take_slot(transfer.peer);
+  if (lane.over_tcp) chunk.bytes = std::min(chunk.bytes, context_.config.tcp_chunk_bytes);
+  if (lane.shared) {
+    chunk.slot = transport_.take_slot(transfer.peer, lane.kind);
     chunk.bytes = std::min(chunk.bytes, chunk.slot.bytes.size());
   }
   chunk.to = destination(transfer, offset + chunk.bytes) + transfer.shares.result_bytes(offset);
   transfer.started_bytes += chunk.bytes;
   ++transfer.chunks;
-  ++lane_of(transfer).chunks;
-  if (transfer.started_bytes < transfer.bytes) lane_of(transfer).wanting.push(transfer);
+  ++lane.chunks;
+  if (transfer.started_bytes < transfer.bytes) lane.wanting.push(transfer);
 
-  try {
-    load(chunk, offset);
-  } catch (const Error& error) {
-    spoil(chunk, error);
-  }
+  load(chunk, offset);
   if (chunk.tag < 0) advance(chunk);
+  return true;
 }
 
 void Chunks::load(Chunk& chunk, std::size_t offset) {
@@ -143,15 +166,15 @@ void Chunks::pull(Chunk& chunk, std::size_t offset, std::byte* landing) {
     free_tags_.pop_back();
   }
   ++on_the_wire_;
-  chunk.stamp = lane_of(*chunk.transfer).window.stamp(context_.now);
+  chunk.stamp = chunk.lane->window.stamp(context_.now);
   chunk.data = landing;
 
   const Transfer& transfer = *chunk.transfer;
   // A transfer's only chunk has nothing to pipeline, and in line it would hold up an earlier chunk, which may have the
   // pinned slot that its sender needs. TCP delivers a small chunk unasked, and MPI copies it again if it is not posted.
-  chunk.in_line = chunk.bytes != transfer.bytes && !lane_of(transfer).over_tcp && chunk.slot.tag < 0;
+  chunk.in_line = chunk.bytes != transfer.bytes && !chunk.lane->over_tcp && chunk.slot.tag < 0;
   if (chunk.in_line) {
-    lane_of(transfer).unposted.push_back(chunk);
+    chunk.lane->unposted.push_back(chunk);
   } else {
     post(chunk);
   }
@@ -179,7 +202,7 @@ void Chunks::post(Chunk& chunk) {
 }
 
 void Chunks::landed(Chunk& chunk, std::size_t received) {
-  Lane& lane = lane_of(*chunk.transfer);
+  Lane& lane = *chunk.lane;
   if (chunk.in_line) --lane.posted;
   if (!lane.shared) lane.window.landed(chunk.stamp, received, context_.now, context_.config.max_sleep, lane.busy);
   if (chunk.slot.tag < 0) free_tags_.push_back(chunk.tag);
@@ -209,24 +232,22 @@ bool Chunks::advance(Chunk& chunk) {
     retire(chunk);
     return true;
   }
-  try {
-    store(chunk);
-  } catch (const Error& error) {
-    spoil(chunk, error);
-  }
+  store(chunk);
   advance(chunk);
   return true;
 }
 
 void Chunks::store(Chunk& chunk) {
   const Transfer& transfer = *chunk.transfer;
-  std::byte* result = chunk.to.device != nullptr ? chunk.pinned : chunk.to.pointer;
+  std::byte* result = chunk.to.pointer;
+  if (chunk.to.device != nullptr) result = chunk.pinned != nullptr ? chunk.pinned : chunk.data;
   if (transfer.kernel != nullptr) {
     transfer.kernel(result, chunk.operand, chunk.data, chunk.bytes, transfer.shares);
   } else if (result != chunk.data) {
     copy_bytes(result, chunk.data, chunk.bytes);
   }
   chunk.stored = true;
+  if (chunk.slot.tag >= 0 && result != chunk.data) transport_.give_back(std::exchange(chunk.slot.tag, -1));
   if (chunk.to.device != nullptr) chunk.copies[0] = copy(chunk.to, {result}, transfer.shares.result_bytes(chunk.bytes));
 }
 
@@ -243,12 +264,12 @@ void Chunks::spoil(Chunk& chunk, const Error& error) {
 
 void Chunks::retire(Chunk& chunk) {
   Transfer& transfer = *chunk.transfer;
-  if (chunk.pinned != nullptr) staging_.give_back(chunk.pinned);
+  if (chunk.pinned != nullptr) staging_.give_back(chunk.pinned, chunk.lane->peer);
   if (chunk.slot.tag >= 0) transport_.give_back(chunk.slot.tag);
   if (chunk.scratch != nullptr) context_.memory.deallocate(chunk.scratch, chunk.bytes);
   if (chunk.stored && !chunk.spoiled) transfer.finished_bytes += chunk.bytes;
+  --chunk.lane->chunks;
   context_.allocator().delete_object(&chunk);
-  --lane_of(transfer).chunks;
   --transfer.chunks;
   settle(transfer);
 }

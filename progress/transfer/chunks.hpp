@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "progress/request/lifecycle.hpp"
 #include "progress/transfer/fair_queue.hpp"
 #include "progress/transfer/held_messages.hpp"
@@ -16,7 +18,8 @@ inline Memory destination(Transfer& transfer, std::size_t end) {
   return transfer.to;
 }
 
-/// Brings transfers in, a chunk at a time. Each peer has a window of chunks, which the channels take turns at.
+/// Brings transfers in, a chunk at a time. Each peer has a window of chunks, which the channels take turns at. Those
+/// that need a GPU at either end have a second one, so that a GPU which stands still holds up no host data.
 ///
 /// From a peer that shares memory with this rank, a chunk comes in a slot, and the slots are the window. Through MPI,
 /// chunks are pulled a whole window ahead, but their receives are posted one at a time. Within a node MPI copies as
@@ -44,14 +47,16 @@ class Chunks {
   /// Closes an incoming transfer if it is complete, or stopped with no chunk left.
   void settle(Transfer& transfer);
   [[nodiscard]] bool on_the_wire() const { return on_the_wire_ > 0; }
-  [[nodiscard]] bool waits_for_gpu() const { return !copying_.empty(); }
 
  private:
+  struct Lane;
+
   struct Chunk final : Completion {
     void completed(std::size_t received) override { owner->landed(*this, received); }
 
     Chunks* owner = nullptr;
     Transfer* transfer = nullptr;
+    Lane* lane = nullptr;
     int tag = -1;  ///< While it is on the wire.
     std::size_t bytes = 0;
     Memory to;
@@ -68,7 +73,7 @@ class Chunks {
     Hook hook;  ///< Among those that wait to be posted, or for the GPU.
   };
 
-  /// One for each peer, and a last one for local copies.
+  /// The transfers that share a window.
   struct Lane {
     explicit Lane(std::pmr::memory_resource* memory) : wanting(memory) {}
 
@@ -78,15 +83,17 @@ class Chunks {
     std::size_t chunks = 0;
     std::size_t posted = 0;
     Time posted_since{};  ///< When `posted` was last zero.
-    int peer = 0;
+    int peer = 0;         ///< One past the last rank, for local copies.
+    SlotKind kind = SlotKind::host;
     bool busy = false;
     bool over_tcp = false;
     bool shared = false;
   };
 
-  Lane& lane_of(const Transfer& transfer) { return is_copy(transfer.route) ? lanes_.back() : lanes_[transfer.peer]; }
+  Lane& lane_for(const Transfer& transfer);
+  [[nodiscard]] bool is_local(const Lane& lane) const { return lane.peer == context_.size; }
   [[nodiscard]] std::size_t most_chunks(const Lane& lane) const;
-  void start(Transfer& transfer);
+  bool start(Transfer& transfer, Lane& lane);
   void load(Chunk& chunk, std::size_t offset);
   void pull(Chunk& chunk, std::size_t offset, std::byte* landing);
   void post(Chunk& chunk);
@@ -102,10 +109,11 @@ class Chunks {
   Outbox& outbox_;
   HeldMessages& held_messages_;
   Lifecycle& lifecycle_;
-  Staging staging_{Staging::Side::receive, context_.config.chunk_bytes};
-  std::deque<Lane> lanes_;
+  Staging staging_{Staging::Side::receive, context_.config.chunk_bytes, context_.size + 1};
+  std::deque<Lane> lanes_;  ///< Of host data, by peer.
+  /// The same for GPUs, made when needed. Copies from device to device come after the other local ones.
+  std::pmr::map<int, Lane> gpu_lanes_{&context_.memory};
   std::vector<Lane*> busy_lanes_;
-  FairQueue starved_{&context_.memory};  ///< Waiting for a pinned slot.
   List<Chunk, &Chunk::hook> copying_;
   std::vector<int> free_tags_;
   int tags_ = 0;

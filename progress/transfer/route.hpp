@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include <towline/config.hpp>
 
 #include "progress/request/request.hpp"
@@ -8,15 +10,23 @@
 namespace towline {
 
 inline Route sending_route(const Transfer& transfer, const Config& config, bool has_credit) {
+  const bool on_gpu = transfer.bytes > 0 && transfer.from.device != nullptr;
+  if (on_gpu && has_credit && !config.cuda_direct && transfer.bytes <= std::min(config.eager_bytes, config.chunk_bytes))
+    return Route::pushed;
   if (transfer.request->gated()) return Route::undecided;
-  if (transfer.bytes > 0 && transfer.from.device != nullptr) return config.cuda_direct ? Route::direct : Route::staged;
+  if (on_gpu) return config.cuda_direct ? Route::direct : Route::staged;
   if (transfer.bytes > config.eager_bytes) return Route::chunks;
   return has_credit ? Route::eager : Route::fetched;
 }
 
 inline Offer offer_of(Route sending) {
-  if (sending == Route::undecided) return Offer::not_yet;
-  return sending == Route::fetched ? Offer::envelope_or_chunks : Offer::chunks;
+  switch (sending) {
+    case Route::undecided: return Offer::not_yet;
+    case Route::pushed: return Offer::unasked;
+    case Route::fetched: return Offer::envelope_or_chunks;
+    case Route::chunks: return Offer::chunks;
+    default: return Offer::chunks_of_gpu;
+  }
 }
 
 /// `message` is null for a local copy. `shared` tells whether its sender shares memory with this rank.
@@ -30,7 +40,7 @@ inline Route receiving_route(const Transfer& transfer, const Config& config, con
     return transfer.from.device && transfer.to.device ? Route::device_copy : Route::staged_copy;
   }
   const auto offer = static_cast<Offer>(message->detail);
-  if (offer == Offer::not_yet) return Route::undecided;
+  if (offer == Offer::not_yet || offer == Offer::unasked) return Route::undecided;
   if (on_host && offer == Offer::envelope_or_chunks) return Route::fetched;
   if (on_host) return shared ? Route::slots : Route::chunks;
   return config.cuda_direct && transfer.kernel == nullptr ? Route::direct : Route::staged;

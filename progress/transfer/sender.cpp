@@ -22,8 +22,8 @@ void Sender::start(Transfer& transfer) {
   envelope.payload = transfer.from.pointer;
 
   transfer.route = sending_route(transfer, context_.config, credit_.covers(transfer.peer, envelope));
+  if (transfer.route == Route::eager || transfer.route == Route::pushed) credit_.spend(transfer.peer, envelope);
   if (transfer.route == Route::eager) {
-    credit_.spend(transfer.peer, envelope);
     context_.counters.bytes_sent += transfer.bytes;
   } else {
     transfer.outgoing = true;
@@ -34,11 +34,13 @@ void Sender::start(Transfer& transfer) {
     envelope.header.detail = static_cast<std::uint8_t>(offer_of(transfer.route));
     envelope.header.id = transfer.id;
     envelope.header.revocable = transfer.request->timeout != never;
+    if (transfer.route == Route::pushed && !transfer.request->gated()) push(transfer);
   }
   outbox_.post(transfer.peer, envelope);
 }
 
 void Sender::gate_fired(Transfer& transfer) {
+  if (transfer.route == Route::pushed) return push(transfer);
   TOWLINE_ASSERT(transfer.open && transfer.route == Route::undecided);
   transfer.route = sending_route(transfer, context_.config, false);
   const auto offer = static_cast<std::uint8_t>(offer_of(transfer.route));
@@ -48,6 +50,7 @@ void Sender::gate_fired(Transfer& transfer) {
 void Sender::stop(Transfer& transfer, const Failure* failure) {
   if (std::exchange(transfer.stopped, true)) return;
   if (failure != nullptr) outbox_.post(transfer.peer, carrying({.verb = Verb::withdraw, .id = transfer.id}, *failure));
+  give_up_chunks(transfer);
   settle(transfer);
 }
 
@@ -68,40 +71,68 @@ void Sender::handle(int peer, const Envelope& envelope) {
 
   if (header.verb == Verb::fetch) {
     if (transfer->route != Route::fetched) return transport_.reject_packet(peer);
-    outbox_.post(peer, {.header = {.verb = Verb::fill, .id = header.id, .bytes = transfer->bytes},
-                        .payload = transfer->from.pointer});
-    context_.counters.bytes_sent += transfer->bytes;
+    fill(*transfer, transfer->from.pointer);
   }
   lifecycle_.commit(*transfer->request);
   stop(*transfer, nullptr);
 }
 
-void Sender::pull(int peer, const Header& header, Transfer* transfer) {
-  if (transfer != nullptr && (transfer->route == Route::undecided || header.bytes > context_.config.chunk_bytes ||
-                              header.bytes > transfer->bytes || header.place > transfer->bytes - header.bytes)) {
-    return transport_.reject_packet(peer);
-  }
+Sender::Chunk& Sender::make_chunk(int peer, Transfer* transfer) {
   Chunk& chunk = *context_.allocator().new_object<Chunk>();
   ++chunks_;
   chunk.sender = this;
   chunk.transfer = transfer;
   chunk.peer = peer;
+  if (transfer == nullptr) return chunk;
+  ++transfer->chunks;
+  lifecycle_.start_moving(*transfer->request);
+  return chunk;
+}
+
+void Sender::push(Transfer& transfer) {
+  Chunk& chunk = make_chunk(transfer.peer, &transfer);
+  chunk.from = transfer.from;
+  chunk.bytes = transfer.bytes;
+  starved_[transfer.peer].push_back(chunk);
+}
+
+void Sender::pull(int peer, const Header& header, Transfer* transfer) {
+  if (transfer != nullptr && (transfer->route == Route::undecided || transfer->route == Route::pushed ||
+                              header.bytes > context_.config.chunk_bytes || header.bytes > transfer->bytes ||
+                              header.place > transfer->bytes - header.bytes)) {
+    return transport_.reject_packet(peer);
+  }
+  if (transfer != nullptr && header.place == 0) give_up_chunks(*transfer);
+  Chunk& chunk = make_chunk(peer, transfer);
   chunk.tag = header.source;
   if (transfer != nullptr) {
-    if (header.place == 0 && transfer->chunks > 0) {
-      for (Chunk& earlier : held_) earlier.wanted &= earlier.transfer != transfer;
-    }
-    ++transfer->chunks;
     chunk.from = transfer->from + header.place;
     chunk.bytes = header.bytes;
-    lifecycle_.start_moving(*transfer->request);
     if (header.place + header.bytes == transfer->bytes) {
       lifecycle_.commit(*transfer->request);
       if (header.detail == 0) transfer->finished_bytes = transfer->bytes;
     }
   }
-  if (chunk.from.device != nullptr || transport_.over_tcp(peer)) return held_.push_back(chunk);
-  send(chunk);
+  if (chunk.from.device == nullptr && !transport_.over_tcp(peer)) return send(chunk);
+  if (chunk.from.device == nullptr || transfer->route == Route::direct) return held_.push_back(chunk);
+  const std::span<std::byte> slot = transport_.gpu_slot_at(peer, chunk.tag);
+  if (slot.empty() || slot.size() < chunk.bytes || !chunk.from.device->reaches_slots())
+    return starved_[peer].push_back(chunk);
+  stage(chunk, slot.data());
+}
+
+/// The send has stopped, or the receive that pulled them has stepped back. Those that no GPU has begun leave empty.
+void Sender::give_up_chunks(const Transfer& transfer) {
+  if (transfer.chunks == 0) return;
+  if (const auto line = starved_.find(transfer.peer); line != starved_.end()) {
+    for (auto next = line->second.begin(); next != line->second.end();) {
+      Chunk& chunk = *next++;
+      if (chunk.transfer != &transfer) continue;
+      chunk.hook.unlink();
+      held_.push_back(chunk);
+    }
+  }
+  for (Chunk& chunk : held_) chunk.wanted &= chunk.transfer != &transfer;
 }
 
 bool Sender::pump() {
@@ -111,49 +142,78 @@ bool Sender::pump() {
   for (auto next = held_.begin(); next != held_.end();) {
     Chunk& chunk = *next++;
     try {
-      if (!stage(chunk)) continue;
+      if (!can_leave(chunk)) continue;
     } catch (const Error& error) {
       chunk.bytes = 0;
-      if (chunk.wanted && !chunk.transfer->stopped) lifecycle_.fail(*chunk.transfer->request, error);
+      if (chunk.wanted) lifecycle_.fail(*chunk.transfer->request, error);
     }
     chunk.hook.unlink();
     chunk.copy.reset();
-    send(chunk);
+    chunk.transfer != nullptr&& chunk.transfer->route == Route::pushed ? send_fill(chunk) : send(chunk);
     moved = true;
   }
-  return moved;
+  return (!starved_.empty() && share_out_pinned()) || moved;
 }
 
-/// Returns whether the chunk can leave.
-bool Sender::stage(Chunk& chunk) {
+/// The peers take turns at going first.
+bool Sender::share_out_pinned() {
+  bool any = false;
+  auto next = starved_.upper_bound(last_served_);
+  for (std::size_t left = starved_.size(); left > 0; --left) {
+    if (next == starved_.end()) next = starved_.begin();
+    auto& [peer, line] = *next;
+    while (!line.empty()) {
+      std::byte* pinned = staging_.take(*line.front().from.device, peer);
+      if (pinned == nullptr) break;
+      line.front().pinned = true;
+      stage(take_front(line), pinned);
+      last_served_ = peer;
+      any = true;
+    }
+    next = line.empty() ? starved_.erase(next) : std::next(next);
+  }
+  return any;
+}
+
+void Sender::stage(Chunk& chunk, std::byte* to) {
+  chunk.staged = to;
+  chunk.copy = chunk.from.device->copy({to}, chunk.from, chunk.bytes);
+  context_.counters.bytes_staged += chunk.bytes;
+  held_.push_back(chunk);
+}
+
+bool Sender::can_leave(Chunk& chunk) {
   if (chunk.from.device == nullptr) return true;
   if (chunk.copy) return chunk.copy->fired();
-  if (chunk.transfer->stopped || !chunk.wanted) {
-    chunk.bytes = 0;
-    return true;
+  chunk.wanted ? chunk.from.device->make_current() : void(chunk.bytes = 0);
+  return true;
+}
+
+void Sender::send_fill(Chunk& chunk) {
+  Transfer& transfer = *chunk.transfer;
+  if (chunk.wanted && !transfer.request->draining()) {
+    fill(transfer, chunk.staged);
+    lifecycle_.commit(*transfer.request);
+    transfer.finished_bytes = transfer.bytes;
   }
-  Device& device = *chunk.from.device;
-  if (chunk.transfer->route == Route::direct) {
-    device.make_current();
-    return true;
-  }
-  chunk.pinned = staging_.take(device);
-  if (chunk.pinned != nullptr) {
-    chunk.copy = device.copy({chunk.pinned}, chunk.from, chunk.bytes);
-    context_.counters.bytes_staged += chunk.bytes;
-  }
-  return false;
+  retire(chunk);
+}
+
+void Sender::fill(Transfer& transfer, const std::byte* payload) {
+  outbox_.post(transfer.peer,
+               {.header = {.verb = Verb::fill, .id = transfer.id, .bytes = transfer.bytes}, .payload = payload});
+  context_.counters.bytes_sent += transfer.bytes;
 }
 
 void Sender::send(Chunk& chunk) {
-  const std::byte* bytes = chunk.pinned != nullptr ? chunk.pinned : chunk.from.pointer;
+  const std::byte* bytes = chunk.staged != nullptr ? chunk.staged : chunk.from.pointer;
   transport_.send_chunk(chunk.peer, chunk.tag, {chunk.bytes > 0 ? bytes : nullptr, chunk.bytes}, chunk);
   ++context_.counters.chunks_sent;
   context_.counters.bytes_sent += chunk.bytes;
 }
 
 void Sender::retire(Chunk& chunk) {
-  if (chunk.pinned != nullptr) staging_.give_back(chunk.pinned);
+  if (chunk.pinned) staging_.give_back(chunk.staged, chunk.peer);
   if (Transfer* transfer = chunk.transfer) {
     --transfer->chunks;
     settle(*transfer);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <unordered_map>
 
 #include "progress/request/lifecycle.hpp"
@@ -12,7 +13,8 @@ namespace towline {
 Envelope addressed(Verb verb, const Request& request);
 
 /// The sending end of every message. A small one is eager: it rides with its envelope. Any other is a rendezvous: its
-/// envelope leaves at once, which fixes its place in the order, and its bytes go as the receiver asks for them.
+/// envelope leaves at once, which fixes its place in the order, and its bytes go as the receiver asks for them. Those
+/// of a small one on a GPU are pushed: they follow as soon as they are on the host, and the send is then over.
 ///
 /// A send is committed once its last piece has been asked for. Until then a receive may step back, and another start
 /// from the beginning.
@@ -37,7 +39,6 @@ class Sender {
     return found != by_id_.end() ? found->second : nullptr;
   }
   [[nodiscard]] bool idle() const { return chunks_ == 0; }
-  [[nodiscard]] bool waits_for_gpu() const { return !held_.empty(); }
 
  private:
   struct Chunk final : Completion {
@@ -46,17 +47,26 @@ class Sender {
     Sender* sender = nullptr;
     Transfer* transfer = nullptr;  ///< Null if the send was over before the pull came.
     int peer = 0;
-    int tag = 0;
+    int tag = 0;  ///< Unused if it is pushed.
     Memory from;
-    std::size_t bytes = 0;  ///< Zero once it is known to leave empty.
-    bool wanted = true;     ///< Not if the receive that pulled it has stepped back.
-    std::byte* pinned = nullptr;
+    std::size_t bytes = 0;        ///< Zero once it is known to leave empty.
+    bool wanted = true;           ///< Not if the receive that pulled it has stepped back.
+    std::byte* staged = nullptr;  ///< Where its GPU puts it: in the receiver's slot, or in pinned memory.
+    bool pinned = false;
     GatePtr copy;
     Hook hook;
   };
+  using Line = List<Chunk, &Chunk::hook>;
 
+  Chunk& make_chunk(int peer, Transfer* transfer);
+  void push(Transfer& transfer);
   void pull(int peer, const Header& header, Transfer* transfer);
-  bool stage(Chunk& chunk);
+  void give_up_chunks(const Transfer& transfer);
+  bool share_out_pinned();
+  void stage(Chunk& chunk, std::byte* to);
+  bool can_leave(Chunk& chunk);
+  void send_fill(Chunk& chunk);
+  void fill(Transfer& transfer, const std::byte* payload);
   void send(Chunk& chunk);
   void retire(Chunk& chunk);
   void settle(Transfer& transfer);
@@ -66,10 +76,13 @@ class Sender {
   Outbox& outbox_;
   Credit& credit_;
   Lifecycle& lifecycle_;
-  Staging staging_{Staging::Side::send, context_.config.chunk_bytes};
+  Staging staging_{Staging::Side::send, context_.config.chunk_bytes, context_.size};
   std::pmr::unordered_map<std::uint64_t, Transfer*> by_id_{&context_.memory};
   std::uint64_t last_id_ = 0;
-  List<Chunk, &Chunk::hook> held_;  ///< Waiting for a pinned slot or the copy into it, or for the turn's envelopes.
+  /// Waiting for pinned memory, by peer. They get it in the order of their pulls, in which their receives are posted.
+  std::pmr::map<int, Line> starved_{&context_.memory};
+  int last_served_ = 0;
+  Line held_;  ///< Waiting for their GPU's copy, or for the turn's envelopes.
   std::size_t chunks_ = 0;
 };
 

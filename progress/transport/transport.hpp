@@ -18,6 +18,10 @@ class Completion {
   ~Completion() = default;
 };
 
+/// Chunks that a GPU must read or write have slots of their own. Those are larger, and registered with the driver. A
+/// GPU that stands still then holds up no host data.
+enum class SlotKind : bool { host, gpu };
+
 /// Room for one chunk, in memory that its sender can write.
 struct Slot {
   int tag = -1;
@@ -53,8 +57,10 @@ class Transport {
   [[nodiscard]] virtual bool shares_memory(int /*peer*/) const { return false; }
   /// Whether it is on this rank's node, and has no GPU. Unlike the above, all the ranks there see this alike.
   [[nodiscard]] virtual bool is_cpu_neighbour(int /*peer*/) const { return false; }
-  [[nodiscard]] virtual bool has_slot_for(int /*peer*/) const { return false; }
-  virtual Slot take_slot(int /*peer*/) { return {}; }
+  [[nodiscard]] virtual bool has_slot_for(int /*peer*/, SlotKind /*kind*/) const { return false; }
+  virtual Slot take_slot(int /*peer*/, SlotKind /*kind*/) { return {}; }
+  /// The slot for GPUs that the peer has pulled a chunk into, or nothing. A chunk that lies there is sent with no copy.
+  [[nodiscard]] virtual std::span<std::byte> gpu_slot_at(int /*peer*/, int /*tag*/) const { return {}; }
   virtual void give_back(int /*slot*/) {}
   /// Whether all that it will ever have to report rings the doorbell, so that it needs no timer.
   [[nodiscard]] virtual bool rings_doorbell() const { return false; }

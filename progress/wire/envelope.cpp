@@ -31,7 +31,9 @@ const std::byte* take(std::span<const std::byte>& packet, std::uint64_t bytes) {
 bool detail_fits(const Header& header) {
   switch (header.verb) {
     case Verb::rendezvous:
-    case Verb::ready: return header.detail <= static_cast<int>(Offer::envelope_or_chunks);
+      return header.detail < static_cast<int>(Offer::unasked) ||
+             (header.detail == static_cast<int>(Offer::unasked) && header.bytes <= max_eager_bytes);
+    case Verb::ready: return header.detail < static_cast<int>(Offer::unasked);
     default: return header.detail <= static_cast<int>(Errc::closed);  // The last Errc, and no Standing is larger.
   }
 }

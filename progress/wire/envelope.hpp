@@ -13,7 +13,7 @@
 namespace towline {
 
 /// Start-up compares it across ranks. Raise it with any change to an envelope, a schedule, a segment or a channel's id.
-inline constexpr std::uint64_t protocol_version = 5;
+inline constexpr std::uint64_t protocol_version = 6;
 
 /// What an envelope says, and the fields of the header that it uses.
 enum class Verb : std::uint8_t {
@@ -21,7 +21,7 @@ enum class Verb : std::uint8_t {
   eager,       ///< A whole message: channel, place, source, bytes, payload.
   rendezvous,  ///< A message to ask for: channel, place, source, bytes, id, and an Offer in detail.
   ready,       ///< The gate of message `id` has fired: an Offer in detail.
-  fill,        ///< Answers a fetch: id, bytes, payload.
+  fill,        ///< Answers a fetch, or follows the offer `unasked`: id, bytes, payload.
   withdraw,    ///< Message `id` is no more: an Errc in detail, and text if its receive is to fail with it.
   // From a receiver.
   fetch,    ///< Send message `id` in an envelope.
@@ -63,7 +63,13 @@ enum class Verb : std::uint8_t {
 };
 
 /// How a rendezvous message can be had.
-enum class Offer : std::uint8_t { not_yet, chunks, envelope_or_chunks };
+enum class Offer : std::uint8_t {
+  not_yet,
+  chunks,
+  envelope_or_chunks,
+  chunks_of_gpu,
+  unasked,  ///< A fill will bring it, unless it is withdrawn. It has been paid for, as an eager message is.
+};
 
 /// Ranks are assumed to share a byte order, as the payloads need them to.
 struct Header {
@@ -89,6 +95,11 @@ struct Envelope {
 
   [[nodiscard]] bool has_payload() const { return header.verb == Verb::eager || header.verb == Verb::fill; }
   [[nodiscard]] std::size_t payload_bytes() const { return has_payload() ? header.bytes : 0; }
+  /// Whether it is a message whose send succeeds with no word from its receiver, which must therefore keep it.
+  [[nodiscard]] bool on_credit() const {
+    return header.verb == Verb::eager ||
+           (header.verb == Verb::rendezvous && static_cast<Offer>(header.detail) == Offer::unasked);
+  }
 };
 
 /// An error on its way to a future or a peer.
@@ -97,6 +108,8 @@ struct Failure {
   std::string text;
 };
 
+/// The limit of `Config::eager_bytes`.
+inline constexpr std::size_t max_eager_bytes = 16 << 20;
 /// Longer texts are cut.
 inline constexpr std::size_t max_text_bytes = 6000;
 /// The most that an envelope adds to its payload.

@@ -54,7 +54,9 @@ class Core : public std::enable_shared_from_this<Core> {
   void stop_lingering();
   /// For a process that is ending in failure.
   void abandon() {
-    if (!abandoned_.exchange(true)) thread_.abandon();
+    if (abandoned_.exchange(true)) return;
+    thread_.abandon();
+    gpus_.abandon();
   }
 
  private:
@@ -65,8 +67,8 @@ class Core : public std::enable_shared_from_this<Core> {
   const Log log_;
   const pool::Reservation pool_threads_;
   std::optional<Communicator> communicator_;  ///< Empty after shutdown.
-  Gpus gpus_;
   Neighbours neighbours_;
+  Gpus gpus_;
   Inbox inbox_;
   std::shared_mutex channels_mutex_;
   std::unordered_map<std::uint64_t, std::shared_ptr<Channel>> channels_;  ///< The open ones.

@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <random>
 #include <system_error>
 #include <unordered_map>
@@ -59,10 +60,11 @@ void Neighbours::map_members(MPI_Comm communicator) {
   Offer mine{};
   try {
     if (!node_.members.empty()) {
-      node_.layout = shm::Layout::for_node(static_cast<int>(node_.members.size()));
+      node_.layout = shm::Layout::for_node(static_cast<int>(node_.members.size()),
+                                           std::ranges::any_of(node_.members, &shm::Node::Member::has_gpu));
       mine.doorbell = share_doorbell().address();
-      mine.segment = mapped_.emplace_back(node_.layout.bytes()).address();
-      node_.members[node_.own].segment = mapped_.front().data();
+      mine.segment = mapped_->emplace_back(node_.layout.bytes()).address();
+      node_.members[node_.own].segment = mapped_->front().data();
       node_.members[node_.own].doorbell = &doorbell();
     }
   } catch (const std::system_error& error) {
@@ -75,8 +77,8 @@ void Neighbours::map_members(MPI_Comm communicator) {
     Obstacle& obstacle = obstacles_[member.rank] = (mine.obstacle ? mine : offer).obstacle;
     if (obstacle || member.rank == rank_) continue;
     try {
-      member.doorbell = reinterpret_cast<Doorbell*>(mapped_.emplace_back(offer.doorbell, sizeof(Doorbell)).data());
-      member.segment = mapped_.emplace_back(offer.segment, node_.layout.bytes()).data();
+      member.doorbell = reinterpret_cast<Doorbell*>(mapped_->emplace_back(offer.doorbell, sizeof(Doorbell)).data());
+      member.segment = mapped_->emplace_back(offer.segment, node_.layout.bytes()).data();
     } catch (const std::system_error& error) {
       obstacle = {Obstacle::Kind::cannot_map, rank_, error.code().value()};
     }
@@ -90,7 +92,17 @@ void Neighbours::map_members(MPI_Comm communicator) {
     if (!obstacles_[member.rank]) obstacles_[member.rank] = theirs[member.rank];
     if (obstacles_[member.rank]) member.segment = nullptr;
   }
-  if (!mapped_.empty()) mapped_.front().withdraw();
+  if (!mapped_->empty()) mapped_->front().withdraw();
+}
+
+std::vector<SharedRange> Neighbours::gpu_slots() const {
+  std::vector<SharedRange> ranges;
+  for (const shm::Node::Member& member : node_.members) {
+    if (member.segment == nullptr) continue;
+    const std::span<std::byte> slots = node_.layout.pool(member.segment, SlotKind::gpu);
+    ranges.push_back({std::shared_ptr<std::byte>(mapped_, slots.data()), slots.size()});
+  }
+  return ranges;
 }
 
 std::string Neighbours::Obstacle::text() const {

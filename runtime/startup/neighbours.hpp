@@ -29,8 +29,10 @@ class Neighbours {
   [[nodiscard]] std::vector<PeerPath> paths() const;
   /// The paths in one line, for the log.
   [[nodiscard]] std::string summary() const;
+  /// The slots for GPUs, in this rank's segment and in those of the peers that it shares memory with.
+  [[nodiscard]] std::vector<SharedRange> gpu_slots() const;
   /// For after shutdown.
-  void unmap() { mapped_.clear(); }
+  void unmap() { mapped_.reset(); }
 
  private:
   /// What keeps a pair of ranks on MPI.
@@ -53,7 +55,7 @@ class Neighbours {
   std::vector<int> hosts_;
   std::vector<ProcessId> processes_;
   std::vector<Obstacle> obstacles_;  ///< By rank.
-  std::deque<SharedMemory> mapped_;
+  std::shared_ptr<std::deque<SharedMemory>> mapped_ = std::make_shared<std::deque<SharedMemory>>();
   shm::Node node_;
 };
 

@@ -14,6 +14,7 @@
 #include <towline/runtime.hpp>
 
 #include "progress/base/text.hpp"
+#include "progress/wire/envelope.hpp"
 
 namespace towline {
 namespace {
@@ -185,7 +186,7 @@ int usable_cpus() {
 template <class Settings, class Visit>
 void each_setting(Settings& config, Visit visit) {
   constexpr std::size_t huge = std::size_t{1} << 40;
-  visit("TOWLINE_EAGER_BYTES", config.eager_bytes, Size{{0, 16 << 20}});
+  visit("TOWLINE_EAGER_BYTES", config.eager_bytes, Size{{0, max_eager_bytes}});
   visit("TOWLINE_CREDIT_BYTES", config.credit_bytes, Size{{0, huge}});
   visit("TOWLINE_CHUNK_BYTES", config.chunk_bytes, Size{{8, 1 << 30}});
   visit("TOWLINE_SMALL_COLLECTIVE_BYTES", config.small_collective_bytes, Size{{0, 1 << 30}});

@@ -6,7 +6,8 @@ add_subdirectory(simulator)
 get_target_property(simulator_dir towline_simulated_cuda LIBRARY_OUTPUT_DIRECTORY)
 
 add_executable(towline_test_cuda
-  gpu.cpp operations.cpp driver_test.cpp faults_test.cpp footprint_test.cpp gates_test.cpp operations_test.cpp)
+  gpu.cpp launches.cpp operations.cpp driver_test.cpp faults_test.cpp footprint_test.cpp gates_test.cpp operations_test.cpp
+  field_test.cpp gate_delay.cpp isolation_test.cpp races_test.cpp staging_test.cpp)
 target_link_libraries(towline_test_cuda PRIVATE towline::towline towline_test_main)
 if(TARGET towline-status)
   target_compile_definitions(towline_test_cuda PRIVATE "STATUS_PROGRAM=\"$<TARGET_FILE:towline-status>\"")
@@ -18,6 +19,18 @@ foreach(target towline_test_cuda towline_with_gpu)
   target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
 endforeach()
 add_dependencies(towline_test_cuda towline_simulated_cuda towline_with_gpu)
+
+set(kernels ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
+target_compile_definitions(towline_test_cuda PRIVATE "KERNELS_FILE=\"${kernels}\"")
+include(${PROJECT_SOURCE_DIR}/bench/nvcc.cmake)
+if(towline_with_nvcc)
+  if(CMAKE_CUDA_HOST_COMPILER)
+    set(host_compiler -ccbin ${CMAKE_CUDA_HOST_COMPILER})
+  endif()
+  add_custom_command(OUTPUT ${kernels} DEPENDS kernels.cu kernels.hpp VERBATIM
+    COMMAND ${CMAKE_CUDA_COMPILER} ${host_compiler} -fatbin -arch=all-major -o ${kernels} ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu)
+  target_sources(towline_test_cuda PRIVATE ${kernels})
+endif()
 
 include(CheckCXXSourceCompiles)
 set(CMAKE_REQUIRED_LIBRARIES MPI::MPI_CXX)
@@ -76,6 +89,8 @@ add_device_test(nodes [device] RANKS 3 ENVIRONMENT ${small_chunks} ${delays} TOW
   UNDER ${PROJECT_SOURCE_DIR}/tests/api/on-hosts a,b,a)
 add_device_test(launch_blocking [gates] RANKS 2 ENVIRONMENT ${small_chunks} CUDA_LAUNCH_BLOCKING=1)
 add_device_test(faults [faults] RANKS 0 2 3 ENVIRONMENT ${smallest_pools} ${delays} SIMULATED_CUDA_SEED=3)
+add_device_test(frozen_peer [frozen-peer] RANKS 3)
+add_device_test(frozen_peer_mpi [frozen-peer] RANKS 3 ENVIRONMENT TOWLINE_SHARED_MEMORY=false)
 add_device_test(fresh [fresh] RANKS 2)
 add_device_test(exit [exit] RANKS 2)
 add_device_test(late_exit [late-exit] RANKS 2)

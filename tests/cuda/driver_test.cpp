@@ -4,10 +4,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <future>
 #include <thread>
 
-#include "gpu.hpp"
+#include "launches.hpp"
 #include "support/catch.hpp"
 
 namespace {
@@ -37,6 +38,31 @@ TEST_CASE("the host cannot read device memory", "[driver]") {
     REQUIRE(write(pipe_ends[1], array.all().data(), 1) == (memory == Memory::pinned ? 1 : -1));
   }
   for (const int end : pipe_ends) close(end);
+}
+
+TEST_CASE("managed memory is the only readable kind that is mapped from nvidia-uvm", "[driver]") {
+  const gpu::Use use;
+  for (const Memory memory : {Memory::pageable, Memory::pinned, Memory::managed}) {
+    const Array array(memory, gpu::pattern(0, 1));
+    const auto address = reinterpret_cast<std::uintptr_t>(array.all().data());
+    std::ifstream maps("/proc/self/maps");
+    std::string line;
+    for (std::uintptr_t end = 0; end <= address && std::getline(maps, line);)
+      end = std::stoull(line.substr(line.find('-') + 1), nullptr, 16);
+    INFO(name_of(memory) << " memory lies in " << line);
+    REQUIRE((line.find("nvidia-uvm") != std::string::npos) == (memory == Memory::managed));
+  }
+}
+
+TEST_CASE("a kernel finds what another has written, and counts what differs", "[driver]") {
+  const gpu::Use use;
+  const gpu::Stream stream;
+  Array data(Memory::device, 100'001);
+  gpu::fill_on(stream.get(), data, 3);
+  REQUIRE(gpu::count_wrong_on(stream.get(), data, 3) == 0);
+  REQUIRE(gpu::difference(data.read(), gpu::pattern(3, 100'001)) == "none");
+  data.write({-1, -1}, 99'999);
+  REQUIRE(gpu::count_wrong_on(stream.get(), data, 3) == 2);
 }
 
 TEST_CASE("pool and mapped memory have a device but no context", "[driver]") {
@@ -81,12 +107,10 @@ TEST_CASE("the legacy stream and blocking streams wait for each other", "[driver
     REQUIRE(waits_for(Hold(other), CU_STREAM_LEGACY));
     REQUIRE(waits_for(Hold(CU_STREAM_LEGACY), other));
   }
-  if (gpu::simulated()) {
-    const Hold hold(CU_STREAM_LEGACY);
-    const gpu::Event event(non_blocking.get());
-    CU(cuEventSynchronize, event.get());
-    REQUIRE(hold.over() != gpu::streams_are_independent());
-  }
+  const Hold hold(CU_STREAM_LEGACY);
+  const gpu::Event event(non_blocking.get());
+  CU(cuEventSynchronize, event.get());
+  if (gpu::simulated() || gpu::streams_are_independent()) REQUIRE(hold.over() != gpu::streams_are_independent());
 }
 
 TEST_CASE("recording an event again replaces it, but not for a stream that already waits", "[driver]") {

@@ -8,18 +8,8 @@ using gpu::Array;
 using gpu::pattern;
 using gpu::Values;
 using towline::Errc;
-using towline::Error;
 using towline::Future;
 using towline::Op;
-
-bool has_failed(const Future<void>& future) {
-  try {
-    future.get();
-  } catch (const Error&) {
-    return true;
-  }
-  return false;
-}
 
 /// What the rank with the faulty GPU does with it. Sends and receives go round the ring, with host memory opposite.
 enum class Role : std::uint8_t { reduces, sends, receives };

@@ -1,5 +1,7 @@
 // What Towline takes from the GPU and from the program: contexts, pinned memory, synchronisation and captures.
 
+#include <sched.h>
+
 #include <cstdlib>
 #include <future>
 #include <optional>
@@ -20,52 +22,6 @@ void reduce_on_host(const Job& job) {
   Values values = pattern(job.rank, job.chunks(2));
   job.world.all_reduce(values, Op::sum).get();
   REQUIRE(gpu::difference(values, job.sum_of_patterns(values.size())) == "none");
-}
-
-/// Sends `bytes` of device memory from rank 0 to the last rank beside a kernel, and with `both_ways` back as well.
-void send_beside_a_kernel(const Job& job, std::size_t bytes, bool both_ways) {
-  const gpu::Use use;
-  const int last = job.size - 1;
-  const bool sends = job.rank == 0 || (both_ways && job.rank == last);
-  const bool receives = job.rank == last || (both_ways && job.rank == 0);
-  const std::size_t count = bytes / sizeof(std::int32_t);
-  const gpu::Stream stream;
-  Array out(Memory::device, sends ? count : 0);
-  const Array in(Memory::device, receives ? count : 0);
-
-  // Filled on the GPU, with marks of several chunks at the start, the middle and the end.
-  const Values mark = pattern(1, job.chunks(6));
-  const std::array places{std::size_t{0}, (count - mark.size()) / 2, count - mark.size()};
-  if (sends) {
-    CU(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(out.all().data()), 7, count, stream.get());
-    CU(cuStreamSynchronize, stream.get());
-    for (const std::size_t place : places) out.write(mark, place);
-  }
-
-  const simulator::Counts before = gpu::simulated() ? gpu::counts() : simulator::Counts{};
-  job.warm_up();
-  std::vector<Future<void>> done;
-  if (sends) done.push_back(job.world.send(out.all(), last - job.rank, {.after = stream.get()}));
-  job.world.barrier().get();  // So the sends have returned before any receive exists.
-  if (receives) done.emplace_back(job.world.recv(in.all(), last - job.rank, {.after = stream.get()}));
-  {
-    const gpu::Hold kernel(stream.get(), gpu::streams_are_independent() ? 10min : 100ms);
-    const Future<void> all = when_all(done);
-    do {
-      if (gpu::simulated()) {
-        const auto pinned = static_cast<std::size_t>(gpu::counts().pinned_bytes - before.pinned_bytes);
-        REQUIRE(pinned <= job.runtime.config().pinned_bytes);
-      }
-    } while (!all.wait_for(2ms));
-    all.get();
-    if (gpu::streams_are_independent()) REQUIRE_FALSE(kernel.over());
-  }
-
-  if (gpu::simulated()) REQUIRE(gpu::counts().kernel_launches == 0);
-  REQUIRE(job.runtime.counters().failed == 0);
-  if (!receives) return;
-  for (const std::size_t place : places) REQUIRE(gpu::difference(in.read(place, mark.size()), mark) == "none");
-  for (const std::size_t place : {count / 4, count / 4 * 3}) REQUIRE(in.read(place, 100) == Values(100, 7));
 }
 
 }  // namespace
@@ -153,13 +109,24 @@ TEST_CASE("a call leaves the caller's context and capture mode as they were", "[
   REQUIRE(mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
 }
 
-TEST_CASE("a large exchange in both directions runs beside a kernel, in bounded pinned memory", "[device]") {
-  const Job job;
-  send_beside_a_kernel(job, 40 * job.runtime.config().chunk_bytes + 12, true);
-}
-
-TEST_CASE("4 GiB move beside a kernel, in bounded pinned memory", "[.][large]") {
-  send_beside_a_kernel(Job(), (std::size_t{4} << 30) + 12, false);
+TEST_CASE("a rank with one CPU is warned if waiting for the GPU would spin on it", "[.][fresh]") {
+  const gpu::Use use;
+  cpu_set_t all;
+  cpu_set_t one;
+  REQUIRE(sched_getaffinity(0, sizeof all, &all) == 0);
+  CPU_ZERO(&one);
+  CPU_SET(sched_getcpu(), &one);
+  const auto warns = [&](const cpu_set_t& cpus, unsigned flags) {
+    CU(cuDevicePrimaryCtxSetFlags, 0, flags);
+    REQUIRE(sched_setaffinity(0, sizeof cpus, &cpus) == 0);
+    Log log;
+    WarmJob().runtime.shutdown();
+    return log.has("cudaDeviceScheduleBlockingSync") && log.has("PE=2");
+  };
+  CHECK(warns(one, CU_CTX_SCHED_SPIN));
+  CHECK_FALSE(warns(one, CU_CTX_SCHED_BLOCKING_SYNC));
+  CHECK(warns(one, CU_CTX_SCHED_AUTO));
+  CHECK(warns(all, CU_CTX_SCHED_AUTO) == (CPU_COUNT(&all) == 1));
 }
 
 TEST_CASE("less pinned memory than three chunks is refused", "[.][fresh]") {
@@ -230,6 +197,7 @@ TEST_CASE("a runtime gives back all that it took from the driver", "[device][sim
 
   const simulator::Counts after = gpu::counts();
   REQUIRE(after.pinned_bytes == before.pinned_bytes);
+  REQUIRE(after.registered_bytes == before.registered_bytes);
   REQUIRE(after.streams == before.streams);
   REQUIRE(after.events == before.events);
   REQUIRE(after.context_references == before.context_references);

@@ -52,11 +52,6 @@ class LateInput {
   std::optional<Hold> hold_;
 };
 
-/// A job whose first GPU is selected and set up.
-struct WarmJob : gpu::Use, Job {
-  explicit WarmJob(const towline::Config& config = {}) : Job(config) { warm_up(); }
-};
-
 }  // namespace
 
 TEST_CASE("every operation waits for the kernels that write its input and clear its output", "[device][direct]") {

@@ -5,12 +5,11 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
-#include <thread>
+
+#include "launches.hpp"
 
 namespace gpu {
 namespace {
-
-using namespace std::chrono_literals;
 
 /// For destructors, which cannot throw.
 void check_release(CUresult result, const char* function) {
@@ -33,7 +32,10 @@ CUcontext primary_context(int device) {
   static std::map<int, CUcontext> contexts;
   const std::lock_guard lock(mutex);
   CUcontext& context = contexts[device];
-  if (context == nullptr) CU(cuDevicePrimaryCtxRetain, &context, device_at(device));
+  if (context != nullptr) return context;
+  CU(cuDevicePrimaryCtxRetain, &context, device_at(device));
+  const Use use(context);
+  load_kernels();
   return context;
 }
 
@@ -66,11 +68,6 @@ CUcontext current_context() {
   CUcontext context = nullptr;
   CU(cuCtxGetCurrent, &context);
   return context;
-}
-
-bool streams_are_independent() {
-  return simulated() && std::getenv("CUDA_DEVICE_MAX_CONNECTIONS") == nullptr &&
-         std::getenv("CUDA_LAUNCH_BLOCKING") == nullptr;
 }
 
 simulator::Counts counts() {
@@ -126,22 +123,6 @@ std::size_t Capture::end() {
   return nodes;
 }
 
-Hold::Hold(CUstream stream) : Hold(stream, streams_are_independent() ? 20s : 100ms) {}
-
-Hold::Hold(CUstream stream, std::chrono::milliseconds at_most) : deadline_(std::chrono::steady_clock::now() + at_most) {
-  const CUhostFn wait = [](void* argument) {
-    auto& hold = *static_cast<Hold*>(argument);
-    while (!hold.released_ && std::chrono::steady_clock::now() < hold.deadline_) std::this_thread::sleep_for(500us);
-    hold.over_ = true;
-  };
-  CU(cuLaunchHostFunc, stream, wait, this);
-}
-
-Hold::~Hold() {
-  release();
-  while (!over_) std::this_thread::sleep_for(100us);
-}
-
 const char* name_of(Memory memory) {
   constexpr std::array names{"pageable", "pinned", "device", "managed", "pool", "mapped"};
   return names.at(static_cast<std::size_t>(memory));
@@ -149,10 +130,7 @@ const char* name_of(Memory memory) {
 
 Values pattern(int seed, std::size_t count) {
   Values values(count);
-  // 24 bits each, so that sums over ranks do not overflow.
-  for (std::size_t i = 0; i < count; ++i) {
-    values[i] = static_cast<std::int32_t>(((i + 1) * 2654435761U + static_cast<std::size_t>(seed) * 40503) & 0xffffff);
-  }
+  for (std::size_t i = 0; i < count; ++i) values[i] = kernels::value_at(seed, i);
   return values;
 }
 

@@ -3,8 +3,6 @@
 // What a program does with a GPU, through the driver API alone. Errors throw, so any thread may use these.
 
 #include <array>
-#include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -26,9 +24,6 @@ std::string message_of(CUresult result);
 int second_device();
 bool has_primary_context(int device);
 CUcontext current_context();
-
-/// Whether a held stream is sure to hold up no other. No real driver promises that.
-bool streams_are_independent();
 
 /// The simulator's counters.
 simulator::Counts counts();
@@ -93,28 +88,6 @@ class Capture {
  private:
   CUstream stream_;
   bool ended_ = false;
-};
-
-/// Stands for a long kernel: it holds up a stream until it is released.
-///
-/// Where streams share a queue or launches block, the thread that would release it may itself be stuck behind it. So
-/// there it soon ends by itself, and tests ask `over()` before they draw conclusions. Allocate and free outside its
-/// scope, since those calls may wait for the whole GPU.
-class Hold {
- public:
-  explicit Hold(CUstream stream);
-  Hold(CUstream stream, std::chrono::milliseconds at_most);
-  Hold(const Hold&) = delete;
-  ~Hold();
-
-  void release() { released_ = true; }
-  /// True before any later work in the stream starts.
-  [[nodiscard]] bool over() const { return over_; }
-
- private:
-  std::chrono::steady_clock::time_point deadline_;
-  std::atomic<bool> released_ = false;
-  std::atomic<bool> over_ = false;
 };
 
 enum class Memory : std::uint8_t { pageable, pinned, device, managed, pool, mapped };

@@ -7,7 +7,7 @@
 
 #include <towline/towline.hpp>
 
-#include "gpu.hpp"
+#include "launches.hpp"
 #include "support/expect.hpp"
 
 using namespace std::chrono_literals;
@@ -55,6 +55,20 @@ struct Job {
   int next = (rank + 1) % size;
   int previous = (rank + size - 1) % size;
 };
+
+/// A job whose first GPU is selected and set up.
+struct WarmJob : gpu::Use, Job {
+  explicit WarmJob(const towline::Config& config = {}) : Job(config) { warm_up(); }
+};
+
+inline bool has_failed(const towline::Future<void>& future) {
+  try {
+    future.get();
+  } catch (const towline::Error&) {
+    return true;
+  }
+  return false;
+}
 
 /// Gives a wrong build time to run ahead, and tells whether `future` got past a hold that is still in place.
 inline bool overtakes(const towline::Future<void>& future, const gpu::Hold& hold) {

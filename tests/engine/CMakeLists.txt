@@ -1,10 +1,10 @@
 # The library's insides, with no MPI ranks. The folders are those of progress/.
 add_executable(engine-tests
   base/recycler.cpp base/text.cpp base/turnstile.cpp
-  wire/envelopes.cpp wire/kinds.cpp kernels/copy.cpp kernels/reduce.cpp transport/outbox.cpp transport/shm.cpp
+  wire/envelopes.cpp wire/kinds.cpp kernels/copy.cpp kernels/reduce.cpp device/naps.cpp transport/outbox.cpp transport/shm.cpp
   schedules/schedules.cpp
-  request/lifecycle.cpp transfer/fair_queue.cpp transfer/receiver.cpp transfer/route.cpp transfer/sender.cpp operations/matcher.cpp
-  operations/overlaps.cpp status/diagnosis.cpp supervision/failures.cpp
+  request/lifecycle.cpp transfer/fair_queue.cpp transfer/receiver.cpp transfer/route.cpp transfer/sender.cpp
+  transfer/staging.cpp operations/matcher.cpp operations/overlaps.cpp status/diagnosis.cpp supervision/failures.cpp
   supervision/shutdown.cpp supervision/timeouts.cpp supervision/trace.cpp)
 set_target_properties(engine-tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Only these two compute for long enough to repay the optimiser.

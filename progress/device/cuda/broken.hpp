@@ -17,9 +17,10 @@ class Broken final : public Device, public Gate {
 
   bool fired() override { throw Error(Errc::cuda, message_); }
   void release() noexcept override {}
-  GatePtr copy(Memory /*to*/, Memory /*from*/, std::size_t /*bytes*/) override { throw Error(Errc::cuda, message_); }
+  GatePtr copy(Memory /*to*/, Memory /*from*/, std::size_t /*bytes*/) override { return GatePtr(this); }
   void make_current() override { throw Error(Errc::cuda, message_); }
   [[nodiscard]] std::span<std::byte> pinned() const override { return {}; }
+  [[nodiscard]] bool reaches_slots() const override { return false; }
 
  private:
   std::string message_;

@@ -64,6 +64,19 @@ void check_release(CUresult result, const char* call) noexcept {
   std::fprintf(stderr, "[towline] warning: %s\n", explain(result, call).c_str());
 }
 
+void adopt_context(CUcontext context) {
+  thread_local bool ignoring_captures = false;
+  if (!ignoring_captures) {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    TOWLINE_CUDA(cuThreadExchangeStreamCaptureMode, &mode);
+    ignoring_captures = true;
+  }
+  // Asked each time, since a CUDA-aware MPI and the calls of mpi::submit may switch the progress thread's context too.
+  CUcontext current = nullptr;
+  TOWLINE_CUDA(cuCtxGetCurrent, &current);
+  if (current != context) TOWLINE_CUDA(cuCtxSetCurrent, context);
+}
+
 IgnoreCaptures::~IgnoreCaptures() { TOWLINE_CUDA_RELEASE(cuThreadExchangeStreamCaptureMode, &mode_); }
 
 InContext::~InContext() {

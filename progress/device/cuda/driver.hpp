@@ -11,7 +11,8 @@ namespace towline::cuda {
   X(cuDevicePrimaryCtxRelease) X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
   X(cuCtxGetDevice) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamIsCapturing) \
   X(cuStreamWaitEvent) X(cuStreamQuery) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) \
-  X(cuEventQuery) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemcpyPeerAsync)
+  X(cuEventQuery) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemcpyAsync) \
+  X(cuMemcpyPeerAsync)
 // clang-format on
 
 /// The driver's functions, found at run time so that one binary runs with or without a GPU. Each has the name and the
@@ -54,6 +55,9 @@ class InContext {
   InContext& operator=(const InContext&) = delete;
   ~InContext();
 };
+
+/// Makes a context current on a thread of Towline's own, and exempts that thread from graph captures for good.
+void adopt_context(CUcontext context);
 
 /// Checks a call that releases something, where throwing is not possible, and warns of a failure.
 void check_release(CUresult result, const char* call) noexcept;

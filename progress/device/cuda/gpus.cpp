@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <shared_mutex>
 #include <string>
 
 #include <towline/error.hpp>
 
+#include "progress/base/threads.hpp"
 #include "progress/device/cuda/broken.hpp"
 #include "progress/device/cuda/gpu.hpp"
+#include "progress/device/cuda/host_memory.hpp"
 
 namespace towline {
 namespace {
@@ -31,7 +34,8 @@ bool is_default(CUstream stream) {
 
 class Gpus::Loaded {
  public:
-  Loaded(const Config& config, const Log& log) : config_(config), log_(log), pinned_(config.pinned_bytes) {}
+  Loaded(const Config& config, const Log& log, std::vector<SharedRange> slots)
+      : config_(config), log_(log), pinned_(config.pinned_bytes, std::move(slots)) {}
   Loaded(const Loaded&) = delete;
   Loaded& operator=(const Loaded&) = delete;
 
@@ -48,6 +52,11 @@ class Gpus::Loaded {
       if (pushed == CUDA_SUCCESS) TOWLINE_CUDA_RELEASE(cuCtxPopCurrent, &popped);
     }
     for (const auto& [device, context] : primaries_) TOWLINE_CUDA_RELEASE(cuDevicePrimaryCtxRelease, device);
+  }
+
+  void abandon() {
+    const std::shared_lock lock(tables_);
+    for (const auto& [context, gpu] : gpus_) gpu->abandon();
   }
 
   /// What stands for a driver's error. Other errors are the caller's own, and are thrown again.
@@ -70,7 +79,7 @@ class Gpus::Loaded {
     std::array<void*, 6> values{&type, &managed, &context, &ordinal, &start, &allocated};
     const auto address = reinterpret_cast<CUdeviceptr>(pointer);
     const CUresult result = driver()->cuPointerGetAttributes(names.size(), names.data(), values.data(), address);
-    if (cuda_unused(result)) return nullptr;
+    if (cuda_unused(result) || (result != CUDA_SUCCESS && cuda::is_surely_host_memory(pointer))) return nullptr;
     cuda::check(result, "cuPointerGetAttributes");
     if (type != CU_MEMORYTYPE_DEVICE && managed == 0) return nullptr;
 
@@ -82,7 +91,7 @@ class Gpus::Loaded {
 
     // Pool and virtual-memory allocations belong to a device, but to no context.
     Gpu& gpu = gpu_of(context != nullptr ? context : primary_of(std::max(ordinal, 0)));
-    if (!pinned_.allocated()) allocate_pinned(gpu);
+    if (!pinned_.ready()) set_up_pinned(gpu);
     return &gpu;
   }
 
@@ -132,7 +141,7 @@ class Gpus::Loaded {
     int count = 0;
     TOWLINE_CUDA(cuDeviceGetCount, &count);
     for (int ordinal = 0; ordinal < count; ++ordinal) {
-      if (primary_is_active(device_at(ordinal))) return &gpu_of(primary_of(ordinal));
+      if (primary_flags(device_at(ordinal))) return &gpu_of(primary_of(ordinal));
     }
     return nullptr;
   }
@@ -143,11 +152,12 @@ class Gpus::Loaded {
     return device;
   }
 
-  static bool primary_is_active(CUdevice device) {
+  /// Nothing if the device's primary context is not active.
+  static std::optional<unsigned> primary_flags(CUdevice device) {
     unsigned flags = 0;
     int active = 0;
     TOWLINE_CUDA(cuDevicePrimaryCtxGetState, device, &flags, &active);
-    return active != 0;
+    return active != 0 ? std::optional(flags) : std::nullopt;
   }
 
   CUcontext primary_of(int ordinal) {
@@ -177,9 +187,9 @@ class Gpus::Loaded {
     const cuda::IgnoreCaptures ignoring;
     CUdevice device = 0;
     TOWLINE_CUDA(cuCtxGetDevice, &device);
-    if (primary_is_active(device)) retain_primary(device);  // So that the context outlives what we make in it.
-    auto gpu = std::make_unique<Gpu>(context, pinned_);
-    gpu->set_up();
+    // Retained so that the context outlives what we make in it.
+    if (const auto flags = primary_flags(device); flags && retain_primary(device) == context) warn_of_spinning(*flags);
+    auto gpu = std::make_unique<Gpu>(context, config_, pinned_);
     log_.write(LogLevel::info,
                "using GPU " + std::to_string(device) + ": device data is " +
                    (config_.cuda_direct ? "direct to MPI, except for reductions" : "staged through pinned memory"));
@@ -187,12 +197,24 @@ class Gpus::Loaded {
     return *(gpus_[context] = std::move(gpu));
   }
 
-  void allocate_pinned(Gpu& gpu) {
+  /// With `setting_up_` held. The flags are the program's to choose, so they stay as they are.
+  void warn_of_spinning(unsigned flags) {
+    const unsigned waiting = flags & CU_CTX_SCHED_MASK;
+    if ((waiting != CU_CTX_SCHED_AUTO && waiting != CU_CTX_SCHED_SPIN) || !has_one_cpu()) return;
+    if (std::exchange(warned_of_spinning_, true)) return;
+    log_.write(
+        LogLevel::warning,
+        "this rank has one CPU, and a thread that waits for the GPU spins on it, which slows transfers. Give the "
+        "rank two (mpirun --map-by slot:PE=2, srun --cpus-per-task=2), or call "
+        "cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync)");
+  }
+
+  void set_up_pinned(Gpu& gpu) {
     const std::lock_guard lock(setting_up_);
-    if (pinned_.allocated()) return;
+    if (pinned_.ready()) return;
     const cuda::InContext scope(gpu.context());
     const cuda::IgnoreCaptures ignoring;
-    pinned_.allocate();
+    pinned_.set_up(log_);
     pinned_owner_ = &gpu;
   }
 
@@ -200,6 +222,7 @@ class Gpus::Loaded {
   const Log& log_;
   cuda::Pinned pinned_;
   Gpu* pinned_owner_ = nullptr;
+  bool warned_of_spinning_ = false;
   std::mutex setting_up_;     ///< Held through slow driver calls, by whoever adds to the tables.
   std::shared_mutex tables_;  ///< Held only to read or insert, so that one GPU's set-up does not hold up another's use.
   std::map<CUcontext, std::unique_ptr<Gpu>> gpus_;
@@ -207,11 +230,17 @@ class Gpus::Loaded {
   std::map<std::string, Broken> broken_;  ///< By message, of which the driver has few.
 };
 
-Gpus::Gpus(const Config& config, const Log& log) {
-  if (config.cuda && driver() != nullptr) loaded_ = std::make_unique<Loaded>(config, log);
+Gpus::Gpus(const Config& config, const Log& log, std::vector<SharedRange> slots) {
+  if (has_driver(config)) loaded_ = std::make_unique<Loaded>(config, log, std::move(slots));
 }
 
 Gpus::~Gpus() = default;
+
+bool Gpus::has_driver(const Config& config) { return config.cuda && driver() != nullptr; }
+
+void Gpus::abandon() {
+  if (loaded_) loaded_->abandon();
+}
 
 Memory Gpus::locate(const void* pointer, std::size_t bytes) {
   auto* const address = static_cast<std::byte*>(const_cast<void*>(pointer));

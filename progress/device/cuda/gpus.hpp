@@ -3,11 +3,13 @@
 #include <array>
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 #include <towline/config.hpp>
 #include <towline/options.hpp>
 
 #include "progress/base/log.hpp"
+#include "progress/base/shared_memory.hpp"
 #include "progress/device/device.hpp"
 
 namespace towline {
@@ -16,16 +18,18 @@ namespace towline {
 /// a call brings its memory or its streams.
 class Gpus {
  public:
-  /// Borrows its arguments.
-  Gpus(const Config& config, const Log& log);
+  /// Borrows the config and the log. `slots` are those of the node's shared memory that are for GPUs.
+  Gpus(const Config& config, const Log& log, std::vector<SharedRange> slots);
   ~Gpus();
 
-  [[nodiscard]] bool has_driver() const { return loaded_ != nullptr; }
+  static bool has_driver(const Config& config);
   /// Finds out where a buffer is. Pinned memory counts as the host's, and managed memory as a GPU's.
   /// Throws if `bytes` run past a device allocation. A driver's error, here or in `capture`, becomes a gate that fails.
   Memory locate(const void* pointer, std::size_t bytes);
   /// Marks the work that an operation on `in` and `out` must wait for, as it stands now. The gates come first.
   std::array<GatePtr, 3> capture(After after, Memory in, Memory out);
+  /// For a process that is ending in failure: its threads stop calling the driver, which is about to go.
+  void abandon();
 
  private:
   class Loaded;

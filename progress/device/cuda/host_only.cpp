@@ -8,11 +8,15 @@ namespace towline {
 
 class Gpus::Loaded {};
 
-Gpus::Gpus(const Config& /*config*/, const Log& log) {
+Gpus::Gpus(const Config& /*config*/, const Log& log, std::vector<SharedRange> /*slots*/) {
   log.write(LogLevel::info, "this build is host-only: every buffer counts as host memory");
 }
 
 Gpus::~Gpus() = default;
+
+bool Gpus::has_driver(const Config& /*config*/) { return false; }
+
+void Gpus::abandon() {}
 
 Memory Gpus::locate(const void* pointer, std::size_t /*bytes*/) {
   return {static_cast<std::byte*>(const_cast<void*>(pointer))};

@@ -5,29 +5,39 @@
 
 #include "progress/base/doorbell.hpp"
 #include "progress/transport/shm/ring.hpp"
+#include "progress/transport/transport.hpp"
 
 namespace towline::shm {
 
 /// Where things lie in a segment. Each rank of a node has one, for all that comes to it, and it starts as zeros:
 ///
-///   a bit for each sender, set when it has news | each sender's ring and spare slot | the common slots
+///   a bit for each sender, set when it has news | each sender's ring | the host's pool | the GPUs' pool
 ///
-/// Senders go by their index on the node. Every size is a multiple of a cache line.
+/// A pool has the common slots, and then a spare one for each sender. Tags count the slots in that order. Senders go by
+/// their index on the node. Every size is a multiple of a cache line.
 struct Layout {
-  /// Rings shrink as the ranks grow, so that a node's memory does not grow with their square.
-  static Layout for_node(int ranks) {
+  /// Rings shrink as the ranks grow, so that a node's memory does not grow with their square. The host's slots stay in
+  /// the cache. A GPU's are as large as it takes for the bus to outlast the driver calls of a copy.
+  static Layout for_node(int ranks, bool has_gpu) {
     return {.ranks = ranks,
             .ring_bytes = std::clamp<std::size_t>(std::bit_floor((2U << 20) / ranks), 16 << 10, 64 << 10),
             .spare_bytes = 8 << 10,
             .slot_bytes = 128 << 10,
             .slots_per_peer = 4,
-            .slots = std::min(16, 4 * ranks)};
+            .slots = std::min(16, 4 * ranks),
+            .gpu_slot_bytes = has_gpu ? 512U << 10 : 0};
   }
 
   [[nodiscard]] std::size_t news_words() const { return (ranks + 63) / 64; }
-  [[nodiscard]] std::size_t bytes() const { return start_of(ranks) + slots * slot_bytes; }
-  /// The spare slots are numbered after the common ones.
-  [[nodiscard]] int spare_of(int sender) const { return slots + sender; }
+  [[nodiscard]] std::size_t bytes() const { return start_of(SlotKind::gpu) + bytes_of(SlotKind::gpu); }
+  [[nodiscard]] int tags() const { return first_of(SlotKind::gpu) * (gpu_slot_bytes > 0 ? 2 : 1); }
+  [[nodiscard]] int first_of(SlotKind kind) const { return kind == SlotKind::gpu ? slots + ranks : 0; }
+  [[nodiscard]] SlotKind kind_of(int tag) const { return static_cast<SlotKind>(tag >= first_of(SlotKind::gpu)); }
+  [[nodiscard]] int spare_of(int sender, SlotKind kind) const { return first_of(kind) + slots + sender; }
+  [[nodiscard]] bool is_common(int tag) const { return tag < spare_of(0, kind_of(tag)); }
+  [[nodiscard]] bool may_write(int sender, int tag) const {
+    return tag >= 0 && tag < tags() && (is_common(tag) || tag == spare_of(sender, kind_of(tag)));
+  }
 
   /// Publishes that a sender's ring has changed, in either direction.
   static std::atomic<std::uint64_t>& news(std::byte* segment, std::size_t word) {
@@ -37,13 +47,28 @@ struct Layout {
     std::byte* start = segment + start_of(sender);
     return {reinterpret_cast<RingState*>(start), {start + sizeof(RingState), ring_bytes}};
   }
+  [[nodiscard]] std::span<std::byte> pool(std::byte* segment, SlotKind kind) const {
+    return {segment + start_of(kind), bytes_of(kind)};
+  }
   [[nodiscard]] std::span<std::byte> slot(std::byte* segment, int tag) const {
-    if (tag < slots) return {segment + start_of(ranks) + tag * slot_bytes, slot_bytes};
-    return {segment + start_of(tag - slots) + sizeof(RingState) + ring_bytes, spare_bytes};
+    const SlotKind kind = kind_of(tag);
+    const int index = tag - first_of(kind);
+    if (index < slots) return pool(segment, kind).subspan(index * each_of(kind), each_of(kind));
+    return pool(segment, kind).subspan(slots * each_of(kind) + (index - slots) * spare_bytes, spare_bytes);
+  }
+
+  [[nodiscard]] std::size_t each_of(SlotKind kind) const { return kind == SlotKind::gpu ? gpu_slot_bytes : slot_bytes; }
+  [[nodiscard]] std::size_t bytes_of(SlotKind kind) const {
+    return each_of(kind) > 0 ? slots * each_of(kind) + ranks * spare_bytes : 0;
   }
   [[nodiscard]] std::size_t start_of(int sender) const {
     const auto aligned = [](std::size_t size) { return (size + alignof(RingState) - 1) & -alignof(RingState); };
-    return aligned(news_words() * 8) + sender * aligned(sizeof(RingState) + ring_bytes + spare_bytes);
+    return aligned(news_words() * 8) + sender * aligned(sizeof(RingState) + ring_bytes);
+  }
+  /// The GPUs' pool starts on a page, since pages are what the driver pins.
+  [[nodiscard]] std::size_t start_of(SlotKind kind) const {
+    constexpr std::size_t page = 4096;
+    return kind == SlotKind::gpu ? (start_of(ranks) + bytes_of(SlotKind::host) + page - 1) & -page : start_of(ranks);
   }
 
   int ranks = 0;
@@ -52,6 +77,7 @@ struct Layout {
   std::size_t slot_bytes = 0;
   int slots_per_peer = 0;
   int slots = 0;
+  std::size_t gpu_slot_bytes = 0;  ///< With 0 there is no pool for GPUs, as no rank of the node has a driver.
 };
 
 /// The ranks of one node, as one of them has mapped them.

@@ -17,7 +17,7 @@ ShmTransport::ShmTransport(Transport& remote, const Node& node, int size, std::s
       peers_(node.members.size()),
       by_rank_(size),
       due_(segment_ != nullptr ? layout_.news_words() : 0),
-      slots_(layout_.slots + layout_.ranks) {
+      slots_(layout_.tags()) {
   for (int index = 0; index < layout_.ranks; ++index) {
     const Node::Member& member = node.members[index];
     by_rank_[member.rank] = &peers_[index];
@@ -27,7 +27,9 @@ ShmTransport::ShmTransport(Transport& remote, const Node& node, int size, std::s
     peer.in = RingReader(layout_.ring(segment_, index));
   }
   all_local_ = std::ranges::count_if(node.members, &Node::Member::segment) == size;
-  for (int slot = layout_.slots; slot > 0; --slot) free_slots_.push_back(slot - 1);
+  for (int tag = layout_.tags() - 1; tag >= 0; --tag) {
+    if (layout_.is_common(tag)) free_slots_[static_cast<std::size_t>(layout_.kind_of(tag))].push_back(tag);
+  }
 }
 
 void ShmTransport::send_packet(int peer, std::span<std::byte> packet, Completion& completion) {
@@ -39,10 +41,10 @@ void ShmTransport::send_packet(int peer, std::span<std::byte> packet, Completion
 void ShmTransport::send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) {
   if (!shares_memory(peer)) return remote_.send_chunk(peer, tag, chunk, completion);
   Peer& to = *by_rank_[peer];
-  if (tag < 0 || (tag >= layout_.slots && tag != layout_.spare_of(own_))) return reject(to);
+  if (!layout_.may_write(own_, tag)) return reject(to);
   const std::span<std::byte> slot = layout_.slot(to.segment, tag);
   if (chunk.size() > slot.size()) return reject(to);
-  copy_bytes(slot.data(), chunk.data(), chunk.size());
+  if (chunk.data() != slot.data()) copy_bytes(slot.data(), chunk.data(), chunk.size());
   send(to, {{tag, static_cast<std::uint32_t>(chunk.size())}, nullptr, &completion});
 }
 
@@ -146,25 +148,34 @@ void ShmTransport::reject(const Peer& peer) {
   if (!error) error = "the memory shared with rank " + std::to_string(peer.rank) + " has been overwritten";
 }
 
-bool ShmTransport::has_slot_for(int peer) const {
-  const int taken = by_rank_[peer]->slots;
-  return taken == 0 || (taken < layout_.slots_per_peer && !free_slots_.empty());
+bool ShmTransport::has_slot_for(int peer, SlotKind kind) const {
+  const auto pool = static_cast<std::size_t>(at_hand(kind));
+  const int taken = by_rank_[peer]->slots[pool];
+  return taken == 0 || (taken < layout_.slots_per_peer && !free_slots_[pool].empty());
 }
 
-Slot ShmTransport::take_slot(int peer) {
-  TOWLINE_ASSERT(has_slot_for(peer));
+Slot ShmTransport::take_slot(int peer, SlotKind kind) {
+  TOWLINE_ASSERT(has_slot_for(peer, kind));
+  const auto pool = static_cast<std::size_t>(at_hand(kind));
   Peer& sender = *by_rank_[peer];
-  const int tag = free_slots_.empty() ? layout_.spare_of(sender.index) : free_slots_.back();
-  if (tag < layout_.slots) free_slots_.pop_back();
+  std::vector<int>& common = free_slots_[pool];
+  const int tag = common.empty() ? layout_.spare_of(sender.index, at_hand(kind)) : common.back();
+  if (!common.empty()) common.pop_back();
   slots_[tag].peer = &sender;
-  ++sender.slots;
+  ++sender.slots[pool];
   return {tag, layout_.slot(segment_, tag)};
+}
+
+std::span<std::byte> ShmTransport::gpu_slot_at(int peer, int tag) const {
+  if (!shares_memory(peer) || !layout_.may_write(own_, tag) || layout_.kind_of(tag) != SlotKind::gpu) return {};
+  return layout_.slot(by_rank_[peer]->segment, tag);
 }
 
 void ShmTransport::give_back(int slot) {
   TOWLINE_ASSERT(slots_[slot].completion == nullptr);
-  --std::exchange(slots_[slot].peer, nullptr)->slots;
-  if (slot < layout_.slots) free_slots_.push_back(slot);
+  const auto pool = static_cast<std::size_t>(layout_.kind_of(slot));
+  --std::exchange(slots_[slot].peer, nullptr)->slots[pool];
+  if (layout_.is_common(slot)) free_slots_[pool].push_back(slot);
 }
 
 }  // namespace towline::shm

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <deque>
 
 #include "progress/transport/shm/segment.hpp"
@@ -11,7 +12,7 @@ namespace towline::shm {
 ///
 /// Each pair of ranks has a ring of its own, so one that freezes in mid-write holds up no other. A chunk goes into the
 /// slot that its receiver named, and a record in the ring says so. A peer gets a few of the common slots, or if the
-/// others hold them all, its small spare one.
+/// others hold them all, its small spare one. That goes for each kind of slot.
 class ShmTransport final : public Transport {
  public:
   /// `size` is the number of world ranks. The segments are borrowed until `close`.
@@ -29,8 +30,9 @@ class ShmTransport final : public Transport {
   [[nodiscard]] bool is_cpu_neighbour(int peer) const override {
     return by_rank_[peer] != nullptr && !by_rank_[peer]->has_gpu;
   }
-  [[nodiscard]] bool has_slot_for(int peer) const override;
-  Slot take_slot(int peer) override;
+  [[nodiscard]] bool has_slot_for(int peer, SlotKind kind) const override;
+  Slot take_slot(int peer, SlotKind kind) override;
+  [[nodiscard]] std::span<std::byte> gpu_slot_at(int peer, int tag) const override;
   void give_back(int slot) override;
   [[nodiscard]] bool rings_doorbell() const override { return all_local_; }
   [[nodiscard]] bool has_news() const override;
@@ -54,7 +56,7 @@ class ShmTransport final : public Transport {
     RingReader in{};
     std::deque<Outgoing> waiting{};
     std::vector<std::byte> parts{};  ///< Of a packet that did not fit in one record.
-    int slots = 0;                   ///< That are taken for it.
+    std::array<int, 2> slots{};      ///< Of each kind, that are taken for it.
   };
   struct SlotUse {
     Peer* peer = nullptr;
@@ -69,6 +71,7 @@ class ShmTransport final : public Transport {
   void take_packet(Peer& peer, Record record, std::span<const std::byte> body, const Deliver& deliver);
   void take_chunk(const Peer& peer, Record record);
   void reject(const Peer& peer);
+  [[nodiscard]] SlotKind at_hand(SlotKind kind) const { return layout_.gpu_slot_bytes > 0 ? kind : SlotKind::host; }
 
   Transport& remote_;
   const Layout layout_;
@@ -80,7 +83,7 @@ class ShmTransport final : public Transport {
   bool all_local_ = false;
   std::vector<std::uint64_t> due_;  ///< Like the segment's news, for rings that were left with records.
   std::vector<SlotUse> slots_;
-  std::vector<int> free_slots_;
+  std::array<std::vector<int>, 2> free_slots_;  ///< The common ones of each kind.
   std::vector<Completion*> sent_;
 };
 

@@ -1,5 +1,5 @@
 add_library(towline_simulated_cuda SHARED
-  capture.cpp contexts.cpp copies.cpp driver.cpp memory.cpp pointers.cpp queues.cpp streams.cpp)
+  capture.cpp contexts.cpp copies.cpp driver.cpp launches.cpp memory.cpp pointers.cpp queues.cpp streams.cpp)
 target_include_directories(towline_simulated_cuda INTERFACE .)
 target_include_directories(towline_simulated_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 find_package(Threads REQUIRED)

@@ -15,6 +15,13 @@
 namespace simulator {
 
 inline constexpr int device_count = 2;
+/// A kernel with as many threads as all of them hold fills its GPU. Other kernels then wait, and so do copies within
+/// that GPU, which run as kernels.
+inline constexpr int multiprocessors = 4;
+inline constexpr int threads_per_multiprocessor = 2048;
+
+/// The ways in which a copy can cross the bus.
+enum class Way : std::uint8_t { to_pinned, from_pinned, to_registered, from_registered };
 
 struct Counts {
   // Totals since the process started.
@@ -31,6 +38,9 @@ struct Counts {
 
   // What exists now.
   std::int64_t pinned_bytes = 0;
+  std::int64_t registered_bytes = 0;
+  std::int64_t blocked_calls = 0;  ///< Behind another thread's `cuMemFree`.
+  std::int64_t frees_waiting = 0;  ///< For their GPU's work to end.
   std::int64_t streams = 0;
   std::int64_t events = 0;
   std::int64_t context_references = 0;
@@ -44,6 +54,11 @@ void simulator_counts(simulator::Counts* counts);
 
 /// The copies and fills that will still touch the allocation around `pointer`.
 int simulator_work_queued_on(const void* pointer);
+
+/// From now on, counts how often each byte of the device allocation around `pointer` is copied in each way.
+void simulator_count_copies(const void* pointer);
+/// The count that all its bytes share, or -1 if they differ.
+int simulator_copies_of(const void* pointer, simulator::Way way);
 
 /// Where the host can reach the bytes at `pointer`, as a kernel would.
 void* simulator_bytes_at(const void* pointer);

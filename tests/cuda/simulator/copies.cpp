@@ -24,6 +24,16 @@ bool on_gpu(const std::shared_ptr<Allocation>& allocation) {
   return allocation && allocation->kind != Allocation::Kind::pinned && allocation->kind != Allocation::Kind::registered;
 }
 
+/// If a test counts the copies of the bytes at `device`, adds one whose other end is `host`.
+void count_copy(CUdeviceptr device, CUdeviceptr host, std::size_t bytes, Way pinned, Way registered) {
+  const auto counted = allocation_at(device);
+  const auto other = allocation_at(host);
+  if (!counted || counted->copies.empty() || !other || on_gpu(other)) return;
+  auto& counts = counted->copies.at(other->kind == Allocation::Kind::registered ? registered : pinned);
+  const std::size_t offset = device - reinterpret_cast<CUdeviceptr>(counted->address);
+  for (std::size_t i = 0; i < bytes; ++i) ++counts[offset + i];
+}
+
 void copy(CUdeviceptr destination, CUdeviceptr source, std::size_t bytes, CUstream handle) {
   current_context();
   Stream& stream = stream_at(handle);
@@ -34,6 +44,10 @@ void copy(CUdeviceptr destination, CUdeviceptr source, std::size_t bytes, CUstre
   if (destination < source + bytes && source < destination + bytes) undefined_behaviour("a copy overlaps itself");
   work.run = [=] { std::memcpy(to, from, bytes); };
   const bool pageable = work.touches.size() < 2;
+  work.is_kernel = !pageable && std::all_of(work.touches.begin(), work.touches.end(), on_gpu) &&
+                   work.touches[0]->device == work.touches[1]->device;
+  count_copy(source, destination, bytes, Way::to_pinned, Way::to_registered);
+  count_copy(destination, source, bytes, Way::from_pinned, Way::from_registered);
   launch(stream, std::move(work));
   if (pageable) {
     ++driver().counts.pageable_copies;
@@ -45,6 +59,19 @@ void copy(CUdeviceptr destination, CUdeviceptr source, std::size_t bytes, CUstre
 }  // namespace simulator
 
 using namespace simulator;
+
+void simulator_count_copies(const void* pointer) {
+  const std::lock_guard lock(driver().mutex);
+  Allocation& allocation = *allocation_at(reinterpret_cast<CUdeviceptr>(pointer));
+  for (const Way way : {Way::to_pinned, Way::from_pinned, Way::to_registered, Way::from_registered})
+    allocation.copies[way].assign(allocation.bytes, 0);
+}
+
+int simulator_copies_of(const void* pointer, Way way) {
+  const std::lock_guard lock(driver().mutex);
+  const auto& counts = allocation_at(reinterpret_cast<CUdeviceptr>(pointer))->copies.at(way);
+  return std::equal(counts.begin() + 1, counts.end(), counts.begin()) ? counts[0] : -1;
+}
 
 CUresult cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, std::size_t bytes, CUstream handle) {
   return call(__func__, [&] {
@@ -71,7 +98,7 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr destination, CUcontext destination_contex
 CUresult cuMemsetD32Async(CUdeviceptr destination, unsigned value, std::size_t count, CUstream handle) {
   return call(__func__, [&] {
     current_context();
-    Work work;
+    Work work{.is_kernel = true};
     auto* to = reinterpret_cast<unsigned*>(resolve(destination, count * sizeof value, work));
     require(!work.touches.empty() && destination % sizeof value == 0, CUDA_ERROR_INVALID_VALUE);
     work.run = [=] { std::fill_n(to, count, value); };

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <limits>
+#include <string_view>
 
 namespace simulator {
 
@@ -25,6 +26,13 @@ void undefined_behaviour(const char* what) {
 
 void admit(const char* symbol) {
   Driver& state = driver();
+  const std::string_view name = symbol;
+  if (state.counts.frees_waiting > 0 &&
+      (name.starts_with("cuEvent") || name.starts_with("cuStream") || name.starts_with("cuMemcpy"))) {
+    ++state.counts.blocked_calls;
+    state.work_done.wait(state.mutex, [&] { return state.counts.frees_waiting == 0; });
+    --state.counts.blocked_calls;
+  }
   require(state.status == CUDA_SUCCESS, state.status);
   if (state.calls_until_failure > 0 && state.failing_symbol == symbol && --state.calls_until_failure == 0) {
     ++state.counts.injected_faults;
@@ -129,9 +137,9 @@ void simulator_counts(Counts* counts) {
   counts->events = static_cast<std::int64_t>(driver().events.size());
   for (const Device& device : driver().devices) counts->context_references += device.primary.references;
   for (const auto& [address, allocation] : driver().allocations) {
-    if (allocation->kind == Allocation::Kind::pinned || allocation->kind == Allocation::Kind::registered) {
-      counts->pinned_bytes += static_cast<std::int64_t>(allocation->bytes);
-    }
+    const auto bytes = static_cast<std::int64_t>(allocation->bytes);
+    if (allocation->kind == Allocation::Kind::pinned) counts->pinned_bytes += bytes;
+    if (allocation->kind == Allocation::Kind::registered) counts->registered_bytes += bytes;
   }
 }
 

@@ -34,6 +34,7 @@ struct Context {
   int references = 0;             ///< At 0 it is destroyed, or for a primary context not yet made.
   CUresult fault = CUDA_SUCCESS;  ///< Sticky: every later call in the context returns it.
   int running_copies = 0;
+  unsigned flags = 0;
   Stream* legacy = nullptr;
   std::map<std::thread::id, Stream*> per_thread;
 };
@@ -51,6 +52,7 @@ struct Allocation {
   int device = -1;     ///< -1 while an address range has nothing mapped.
   std::byte* address;  ///< What the program sees. The host faults on it, if it is device memory.
   std::byte* shadow;   ///< Where the bytes are.
+  std::map<Way, std::vector<std::uint8_t>> copies;  ///< Of each byte, if a test counts them.
 };
 
 struct Work {
@@ -58,6 +60,8 @@ struct Work {
   std::vector<std::shared_ptr<Allocation>> touches{};
   std::vector<Mark> after{};
   bool is_copy = false;
+  bool is_kernel = false;
+  bool fills_gpu = false;
   Context* context = nullptr;
   Mark done{};
 };
@@ -96,6 +100,7 @@ struct Event {
 struct Device {
   Context primary;
   std::deque<Queue> queues;
+  bool full = false;  ///< A kernel has all its multiprocessors.
 };
 
 struct Driver {
@@ -130,7 +135,8 @@ Driver& driver();
 void require(bool condition, CUresult error);
 /// For what a real driver leaves undefined.
 [[noreturn]] void undefined_behaviour(const char* what);
-/// Ends the current call if the driver is not initialised, or a test has asked for this call to fail.
+/// Ends the current call if the driver is not initialised, or a test has asked for this call to fail. A call about
+/// streams, events or copies first waits for any `cuMemFree`, as it may for a real driver's lock.
 void admit(const char* symbol);
 
 /// The frame of every entry point. `body` may return a result; otherwise it succeeds unless a `require` fails.

@@ -1,6 +1,7 @@
 // Allocating and freeing every kind of memory.
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "driver.hpp"
 
@@ -13,6 +14,16 @@ constexpr std::size_t mapping_granularity = 64 << 10;
 
 std::byte* map(std::size_t bytes, int protection) {
   void* address = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  require(address != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+  return static_cast<std::byte*>(address);
+}
+
+/// The real driver maps managed memory from /dev/nvidia-uvm, and that name shows in /proc/self/maps.
+std::byte* map_managed(std::size_t bytes) {
+  const int file = memfd_create("nvidia-uvm", MFD_CLOEXEC);
+  const bool sized = file >= 0 && ftruncate(file, static_cast<off_t>(bytes)) == 0;
+  void* address = sized ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+  close(file);
   require(address != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
   return static_cast<std::byte*>(address);
 }
@@ -53,7 +64,9 @@ Allocation& reservation_at(CUdeviceptr pointer, std::size_t bytes) {
 
 Allocation::Allocation(Kind kind, std::size_t bytes, Context* context, void* registered)
     : kind(kind), bytes(bytes), context(context), device(context != nullptr ? context->device : -1) {
-  shadow = kind == Kind::registered ? static_cast<std::byte*>(registered) : map(bytes, PROT_READ | PROT_WRITE);
+  shadow = static_cast<std::byte*>(registered);
+  if (kind != Kind::registered)
+    shadow = kind == Kind::managed ? map_managed(bytes) : map(bytes, PROT_READ | PROT_WRITE);
   address = kind == Kind::device || kind == Kind::pool || kind == Kind::mapped ? map(bytes, PROT_NONE) : shadow;
 }
 
@@ -87,7 +100,11 @@ CUresult cuMemAllocManaged(CUdeviceptr* pointer, std::size_t bytes, unsigned /*f
 
 CUresult cuMemFree(CUdeviceptr pointer) {
   return call(__func__, [&] {
-    synchronize_device(allocating_context().device);
+    const int device = allocating_context().device;
+    ++driver().counts.frees_waiting;
+    synchronize_device(device);
+    --driver().counts.frees_waiting;
+    driver().work_done.notify_all();
     const auto allocation = allocation_at(pointer);
     release(pointer, allocation && allocation->kind == Kind::managed ? Kind::managed : Kind::device);
   });
@@ -118,6 +135,8 @@ CUresult cuMemHostRegister(void* pointer, std::size_t bytes, unsigned /*flags*/)
 CUresult cuMemHostUnregister(void* pointer) {
   return call(__func__, [&] {
     require(allocation_at(reinterpret_cast<CUdeviceptr>(pointer)) != nullptr, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+    const auto page = reinterpret_cast<std::uintptr_t>(pointer) / getpagesize() * getpagesize();
+    if (msync(reinterpret_cast<void*>(page), 1, MS_ASYNC) != 0) undefined_behaviour("registered memory was unmapped");
     synchronize_device(allocating_context().device);
     release(reinterpret_cast<CUdeviceptr>(pointer), Kind::registered);
   });

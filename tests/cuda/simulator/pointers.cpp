@@ -56,6 +56,7 @@ using namespace simulator;
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** results, CUdeviceptr pointer) {
   return call(__func__, [&] {
+    for (const Device& device : driver().devices) require_healthy(device.primary);
     const auto allocation = allocation_at(pointer);
     for (unsigned i = 0; i < count; ++i) describe(allocation.get(), attributes[i], results[i]);
   });

@@ -37,6 +37,9 @@ bool survives(const Work& work) {
       std::this_thread::sleep_for(delay);
       lock.lock();
     }
+    Device& device = device_at(work.context->device);
+    state.work_done.wait(lock, [&] { return !work.is_kernel || !device.full; });
+    device.full |= work.fills_gpu;
     if (survives(work) && work.run) {
       work.context->running_copies += work.is_copy ? 1 : 0;
       lock.unlock();
@@ -44,6 +47,7 @@ bool survives(const Work& work) {
       lock.lock();
       work.context->running_copies -= work.is_copy ? 1 : 0;
     }
+    device.full &= !work.fills_gpu;
     *work.done = true;
     queue.work.pop_front();
     state.work_done.notify_all();

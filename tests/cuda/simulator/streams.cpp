@@ -144,15 +144,6 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* argument) {
   });
 }
 
-/// No module can be loaded, so no function is valid. The attempt is counted.
-CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream,
-                        void**, void**) {
-  return call(__func__, [] {
-    ++driver().counts.kernel_launches;
-    return CUDA_ERROR_INVALID_HANDLE;
-  });
-}
-
 CUresult cuEventCreate(CUevent* handle, unsigned flags) {
   return call(__func__, [&] {
     Context& context = current_context();

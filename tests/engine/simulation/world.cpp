@@ -47,6 +47,7 @@ Node::Node(World& world, const Config& config, int rank, int size, const shm::No
       world_(world),
       host_(host),
       pinned_(new std::byte[config.pinned_bytes]),
+      reaches_slots_(world.random.percent(80)),
       last_delivery_(size) {}
 
 void Node::nudge(Time delay) {
@@ -166,6 +167,7 @@ GatePtr Node::gate(Time delay, std::function<void()> before, bool fails) {
   world_.after(delay, [this, due = gate->due, before = std::move(before)] {
     before();
     *due = true;
+    ++gate_news;
     nudge(world_.random.delay(world_.latency));
   });
   return GatePtr(gate);
@@ -173,13 +175,16 @@ GatePtr Node::gate(Time delay, std::function<void()> before, bool fails) {
 
 GatePtr Node::copy(Memory to, Memory from, std::size_t bytes) {
   const auto reach = [&](Memory memory) {
-    const bool is_pinned =
-        memory.pointer >= pinned().data() && memory.pointer + bytes <= pinned().data() + pinned().size();
-    insist(memory.device != nullptr || is_pinned, "a copy uses pageable memory");
+    const auto lies_in = [&](std::span<std::byte> range) {
+      return memory.pointer >= range.data() && memory.pointer + bytes <= range.data() + range.size();
+    };
+    const bool in_slot = std::ranges::any_of(host_.members, [&](const shm::Node::Member& member) {
+      return lies_in(host_.layout.pool(member.segment, SlotKind::gpu));
+    });
+    insist(memory.device != nullptr || lies_in(pinned()) || (in_slot && reaches_slots_), "a copy uses pageable memory");
     return memory.device != nullptr ? flip(memory.pointer) : memory.pointer;
   };
   const bool fails = copies_before_fault-- == 0;
-  if (fails && world_.random.percent(50)) throw Error(Errc::cuda, "a simulated fault");
   return gate(
       world_.random.delay(world_.latency),
       [=, to = reach(to), from = reach(from)] { std::memcpy(to, from, fails ? 0 : bytes); }, fails);
@@ -205,7 +210,8 @@ shm::Node World::make_host(const std::vector<int>& ranks) {
                   .spare_bytes = 64,
                   .slot_bytes = random.among<std::size_t>({64, 512}),
                   .slots_per_peer = random.among({1, 4}),
-                  .slots = random.among({0, 2, 8})}};
+                  .slots = random.among({0, 2, 8}),
+                  .gpu_slot_bytes = random.among<std::size_t>({64, 1024})}};
   for (const int rank : ranks)
     host.members.push_back({rank, random.percent(10), segments.emplace_back(host.layout).data(), &doorbells[rank]});
   return host;

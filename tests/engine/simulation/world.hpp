@@ -59,6 +59,7 @@ class Node final : public Transport, public Device {
   GatePtr copy(Memory to, Memory from, std::size_t bytes) override;
   void make_current() override {}
   [[nodiscard]] std::span<std::byte> pinned() const override { return {pinned_.get(), context.config.pinned_bytes}; }
+  [[nodiscard]] bool reaches_slots() const override { return reaches_slots_; }
 
   Log log;
   Inbox inbox;
@@ -94,6 +95,7 @@ class Node final : public Transport, public Device {
   shm::Node host_;
   std::optional<std::uint32_t> marked_;  ///< Its doorbell, while it sleeps.
   std::unique_ptr<std::byte[]> pinned_;
+  bool reaches_slots_;
   std::vector<std::pair<int, std::vector<std::byte>>> packets_;
   std::vector<std::pair<Completion*, std::size_t>> completions_;
   std::map<int, Meeting> slots_;

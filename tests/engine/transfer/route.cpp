@@ -18,6 +18,10 @@ TEST_CASE("a transfer's route follows from its size, its memory and the other en
     CHECK(sending_route(transfer, config, true) == Route::chunks);
     transfer.from = on_device;
     CHECK(sending_route(transfer, config, true) == Route::staged);
+    --transfer.bytes;
+    CHECK(sending_route(transfer, config, true) == Route::pushed);
+    CHECK(sending_route(transfer, config, false) == Route::staged);
+    CHECK(sending_route(transfer, {.eager_bytes = 100, .chunk_bytes = 99}, true) == Route::staged);
     config.cuda_direct = true;
     CHECK(sending_route(transfer, config, true) == Route::direct);
   }
@@ -28,6 +32,7 @@ TEST_CASE("a transfer's route follows from its size, its memory and the other en
       return receiving_route(transfer, config, &header, shared);
     };
     CHECK(offered(Offer::not_yet) == Route::undecided);
+    CHECK(offered(Offer::unasked) == Route::undecided);
     CHECK(offered(Offer::envelope_or_chunks) == Route::fetched);
     CHECK(offered(Offer::chunks) == Route::chunks);
     CHECK(offered(Offer::chunks, true) == Route::slots);

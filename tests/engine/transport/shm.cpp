@@ -1,3 +1,4 @@
+#include <map>
 #include <thread>
 
 #include "engine/parts.hpp"
@@ -13,8 +14,13 @@ struct Host {
   static constexpr std::size_t largest_packet = 1000;
 
   explicit Host(int ranks) : doorbells(ranks), remotes(ranks) {
-    node.layout = {
-        .ranks = ranks, .ring_bytes = 256, .spare_bytes = 64, .slot_bytes = 512, .slots_per_peer = 2, .slots = 2};
+    node.layout = {.ranks = ranks,
+                   .ring_bytes = 256,
+                   .spare_bytes = 64,
+                   .slot_bytes = 512,
+                   .slots_per_peer = 2,
+                   .slots = 2,
+                   .gpu_slot_bytes = 1024};
     for (int rank = 0; rank < ranks; ++rank)
       node.members.push_back({rank, false, segments.emplace_back(node.layout).data(), &doorbells[rank]});
     for (; node.own < ranks; ++node.own) transports.emplace_back(remotes[node.own], node, ranks, largest_packet);
@@ -57,9 +63,9 @@ int trade_chunks(Host& host, int rank, int rounds) {
   };
   while (open > 0) {
     for (int peer = 0; peer < ranks; ++peer) {
-      while (pulled[peer] < rounds && transport.has_slot_for(peer)) {
+      while (pulled[peer] < rounds && transport.has_slot_for(peer, SlotKind::host)) {
         const int round = pulled[peer]++;
-        const Slot slot = transport.take_slot(peer);
+        const Slot slot = transport.take_slot(peer, SlotKind::host);
         landings.emplace_back().action = [&, slot, round, peer](std::size_t bytes) {
           right += std::ranges::equal(slot.bytes.first(bytes), pattern(64, round + peer)) ? 1 : 0;
           transport.give_back(slot.tag);
@@ -99,16 +105,40 @@ TEST_CASE("a peer that holds all the common slots and a full ring holds up no ot
   Calls calls;
   Bytes packet(Host::largest_packet);
   own.send_packet(1, packet, calls);
-  while (own.has_slot_for(1)) own.take_slot(1);
+  while (own.has_slot_for(1, SlotKind::host)) own.take_slot(1, SlotKind::host);
   CHECK_FALSE(own.poll(ignore_packet));
 
-  REQUIRE(own.has_slot_for(2));
-  const Slot slot = own.take_slot(2);
-  CHECK_FALSE(own.has_slot_for(2));
+  REQUIRE(own.has_slot_for(2, SlotKind::host));
+  const Slot slot = own.take_slot(2, SlotKind::host);
+  CHECK_FALSE(own.has_slot_for(2, SlotKind::host));
   own.receive_chunk(2, slot.tag, slot.bytes, calls);
   host.transports[2].send_chunk(0, slot.tag, pattern(slot.bytes.size(), 2), calls);
   CHECK(own.poll(ignore_packet));
   CHECK(std::ranges::equal(slot.bytes, pattern(64, 2)));
+}
+
+TEST_CASE("no two slots overlap, and a peer's slots for GPUs leave it those for the host") {
+  Host host(3);
+  shm::ShmTransport& own = host.transports[0];
+  const std::span<std::byte> registered = host.node.layout.pool(host.segments[0].data(), SlotKind::gpu);
+  std::map<std::byte*, std::byte*> ends;
+  for (const SlotKind kind : {SlotKind::gpu, SlotKind::host}) {
+    for (int peer = 0; peer < 3; ++peer) {
+      REQUIRE(own.has_slot_for(peer, kind));
+      while (own.has_slot_for(peer, kind)) {
+        const Slot slot = own.take_slot(peer, kind);
+        ends[slot.bytes.data()] = slot.bytes.data() + slot.bytes.size();
+        CHECK((slot.bytes.data() >= registered.data()) == (kind == SlotKind::gpu));
+        const std::span<std::byte> seen = host.transports[peer].gpu_slot_at(0, slot.tag);
+        CHECK(seen.data() == (kind == SlotKind::gpu ? slot.bytes.data() : nullptr));
+      }
+    }
+  }
+  REQUIRE(ends.size() == 8);
+  for (auto next = std::next(ends.begin()); next != ends.end(); ++next) CHECK(std::prev(next)->second <= next->first);
+  CHECK(ends.rbegin()->second == host.segments[0].data() + host.node.layout.bytes());
+  CHECK(own.gpu_slot_at(1, host.node.layout.spare_of(2, SlotKind::gpu)).empty());
+  CHECK(own.gpu_slot_at(1, host.node.layout.tags()).empty());
 }
 
 TEST_CASE("what is read from a segment is checked before it is used") {
@@ -116,8 +146,8 @@ TEST_CASE("what is read from a segment is checked before it is used") {
   shm::ShmTransport& own = host.transports[0];
   Calls sent, landed;
   landed.action = [](std::size_t) { FAIL("a forged chunk landed"); };
-  const Slot of_one = own.take_slot(1);
-  const Slot of_two = own.take_slot(2);
+  const Slot of_one = own.take_slot(1, SlotKind::host);
+  const Slot of_two = own.take_slot(2, SlotKind::host);
   own.receive_chunk(1, of_one.tag, of_one.bytes.first(8), landed);
   own.receive_chunk(2, of_two.tag, of_two.bytes, landed);
   const auto noticed = [&] { return own.error.value_or("").ends_with("has been overwritten"); };
@@ -134,7 +164,7 @@ TEST_CASE("what is read from a segment is checked before it is used") {
   SECTION("a record longer than what was written") { CHECK(forge({shm::Record::packet, 57}, 64)); }
   SECTION("a record of no kind") { CHECK(forge({-3, 0}, 64)); }
   SECTION("a slot that does not exist") { CHECK(forge({1000, 8}, 64)); }
-  SECTION("a slot that is free") { CHECK(forge({host.node.layout.spare_of(1), 8}, 64)); }
+  SECTION("a slot that is free") { CHECK(forge({host.node.layout.spare_of(1, SlotKind::host), 8}, 64)); }
   SECTION("another peer's slot") { CHECK(forge({of_two.tag, 8}, 64)); }
   SECTION("more than was pulled") { CHECK(forge({of_one.tag, 16}, 64)); }
   SECTION("a packet with no end") {
@@ -155,16 +185,18 @@ TEST_CASE("what is read from a segment is checked before it is used") {
   const auto answer = [&](int slot, std::size_t bytes) {
     return own.send_chunk(1, slot, Bytes(bytes), sent), noticed();
   };
-  SECTION("a pull for another rank's spare slot") { CHECK(answer(host.node.layout.spare_of(2), 8)); }
+  SECTION("a pull for another rank's spare slot") { CHECK(answer(host.node.layout.spare_of(2, SlotKind::host), 8)); }
   SECTION("a pull for a negative slot") { CHECK(answer(-1, 8)); }
   SECTION("a pull for more than its slot holds") { CHECK(answer(0, 513)); }
 }
 
 TEST_CASE("a segment is as large as the manual says") {
-  CHECK(shm::Layout::for_node(2).bytes() < (1 << 20) * 1.15);
-  CHECK(shm::Layout::for_node(128).bytes() < (1 << 20) * 5.04);
+  CHECK(shm::Layout::for_node(2, false).bytes() < (1 << 20) * 1.15);
+  CHECK(shm::Layout::for_node(128, false).bytes() < (1 << 20) * 5.04);
+  CHECK(shm::Layout::for_node(2, true).bytes() < (1 << 20) * 5.17);
+  CHECK(shm::Layout::for_node(8, true).bytes() < (1 << 20) * 10.65);
   for (int ranks = 1; ranks <= 1024; ++ranks)
-    CHECK(shm::Layout::for_node(ranks).bytes() <= (4U << 20) + ranks * (25U << 10));
+    CHECK(shm::Layout::for_node(ranks, false).bytes() <= (4U << 20) + ranks * (25U << 10));
 }
 
 }  // namespace towline
