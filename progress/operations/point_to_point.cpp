@@ -50,6 +50,11 @@ void PointToPoint::keep(ChannelState& channel, HeldMessage& message) {
            channel.verdict ? *channel.verdict : Failure{closed ? Errc::closed : Errc::peer_left, {}});
     return drop(message);
   }
+  // One whose GPU never gets there must not hold up shutdown. Its sender settles it, with a fill or a withdraw.
+  if (peers_.leaving && !message.eager() && !std::exchange(message.refused, true)) {
+    refuse(message.peer, message.envelope.header, {Errc::peer_left, {}});
+    message.envelope.header.revocable = true;
+  }
   if (channel.verdict) held_messages_.forgive(message);
   matcher_.add(channel, message);
 }
@@ -62,6 +67,8 @@ void PointToPoint::pair_all() {
 }
 
 void PointToPoint::pair(Request& receive, HeldMessage& message) {
+  if (const auto& verdict = receive.channel_state().verdict; verdict && !message.eager())
+    return void(lifecycle_.fail(receive, *verdict));
   if (!lifecycle_.match(receive)) return;
   if (!accept(receive, message.peer, message.envelope.header)) return drop(message);
   const bool commits_at_once = message.eager() && !receive.gated();
@@ -149,16 +156,16 @@ void PointToPoint::withdraw(int peer, const Envelope& envelope) {
   HeldMessage* message = held_messages_.find(peer, envelope.header.id);
   if (message == nullptr) return;
   Failure failure = failure_in(envelope);
-  if (message->taker != nullptr && !failure.text.empty()) {
+  if (failure.text.empty() || message->refused) {
+    step_back(*message);
+  } else if (message->taker != nullptr) {
     lifecycle_.fail(*message->taker->request, failure);
     drop(Receiver::detach(*message->taker));
-  } else if (!failure.text.empty()) {
+  } else {
     // The sender did its part, so its receiver will come, and must not be left waiting.
     message->failure = std::make_unique<Failure>(std::move(failure));
     keep(channels_[message->envelope.header.channel], *message);
     pair_all();
-  } else {
-    step_back(*message);
   }
 }
 
@@ -199,8 +206,8 @@ void PointToPoint::review(ChannelState& channel) {
     if (request.posted()) {
       closed && !channel.verdict ? void(lifecycle_.fail(request, closed_here(request)))
                                  : matcher_.recheck(*request.bucket);
-    } else if (request.draining()) {
-      lifecycle_.wake(request);  // It may have been waiting for the verdict.
+    } else if (request.draining() || awaits_last_push(request)) {
+      lifecycle_.wake(request);  // It may have been waiting for the verdict, or now needs an alarm.
     } else if (channel.verdict && !request.committed() && (message == nullptr || !message->eager())) {
       lifecycle_.fail(request, *channel.verdict);
     }

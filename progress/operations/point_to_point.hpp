@@ -9,6 +9,13 @@
 
 namespace towline {
 
+/// Whether it is a receive on a failed channel whose message may yet be pushed. Its sender is about to settle that. If
+/// it failed first, the message would come back behind later ones that have been received.
+inline bool awaits_last_push(const Request& request) {
+  const HeldMessage* message = request.transfer.held;
+  return message != nullptr && request.channel_state().verdict && message->must_be_kept() && !message->eager();
+}
+
 /// Runs `send`, `recv` and `recv_message`: it matches them, and hands the bytes to the sender and the receiver.
 ///
 /// Both ends of a message agree. Until it is committed, the end that times out steps back: a message returns to its

@@ -71,6 +71,7 @@ struct HeldMessage {
   Envelope envelope;  ///< Its text and payload are stored behind this struct.
   int peer = 0;
   bool forgiven = false;  ///< Its credit has been repaid already.
+  bool refused = false;   ///< But kept, since its payload may be on the way.
   std::uint64_t serial = 0;
   Transfer* taker = nullptr;
   std::unique_ptr<Failure> failure{};  ///< The sender's, for whichever receive matches it.

@@ -43,6 +43,10 @@ void Watchdog::watch(Request& request) {
 }
 
 void Watchdog::watch_again(Request& request) {
+  if (awaits_last_push(request)) {
+    forget(request);
+    return set_alarm(request, std::min(deadline_of(request), context_.now + answer_wait));
+  }
   if (request.young_hook.is_linked()) return;
   if (request.posted() && !inquiries_.contains(request.serial)) return watch(request);
   if (request.alarm_hook.is_linked() || request.draining() || request.lateness == Lateness::reported) return;
@@ -84,6 +88,7 @@ void Watchdog::poll() {
 void Watchdog::ring(Request& request) {
   const Time waited = context_.now - request.start;
   if (request.draining() && request.open > 0) throw Fatal(frozen_report(request, context_.config.abort_after));
+  if (awaits_last_push(request)) return void(lifecycle_.fail(request, *request.channel_state().verdict));
   if (const auto found = inquiries_.find(request.serial); found != inquiries_.end()) {
     if (context_.now - found->second.asked >= answer_wait) return conclude(request);
     inquiries_.erase(found);  // A send's time ran out during an earlier inquiry.

@@ -11,8 +11,10 @@ namespace towline {
 
 inline Route sending_route(const Transfer& transfer, const Config& config, bool has_credit) {
   const bool on_gpu = transfer.bytes > 0 && transfer.from.device != nullptr;
-  if (on_gpu && has_credit && !config.cuda_direct && transfer.bytes <= std::min(config.eager_bytes, config.chunk_bytes))
-    return Route::pushed;
+  if (on_gpu && !config.cuda_direct && transfer.bytes <= std::min(config.eager_bytes, config.chunk_bytes)) {
+    // It may hold credit while it waits for its own GPU, but not for what may need another rank.
+    if (has_credit && !transfer.request->follows && !transfer.request->behind) return Route::pushed;
+  }
   if (transfer.request->gated()) return Route::undecided;
   if (on_gpu) return config.cuda_direct ? Route::direct : Route::staged;
   if (transfer.bytes > config.eager_bytes) return Route::chunks;

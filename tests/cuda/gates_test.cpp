@@ -290,6 +290,26 @@ TEST_CASE("an event that fires late holds up no operation on another event", "[d
   slow.expect_it_to_wait();
 }
 
+TEST_CASE("a gate is seen to fire among hundreds that have not", "[device][gates]") {
+  const WarmJob job;
+  const gpu::Stream slow_stream;
+  const gpu::Stream quick_stream;
+  const std::array out{job.rank};
+  std::vector<Future<void>> done;
+  Hold slow(slow_stream.get());
+  Hold quick(quick_stream.get());
+  for (int i = 0; i < 400; ++i) done.push_back(job.world.send(out, job.next, {.tag = 1, .after = slow_stream.get()}));
+  done.push_back(job.world.send(out, job.next, {.after = quick_stream.get()}));
+  const auto first = job.world.recv_message(job.previous);
+  REQUIRE_FALSE(overtakes(done.back(), quick));
+  quick.release();
+  REQUIRE(first.get().data.size() == sizeof out);
+  if (gpu::streams_are_independent()) REQUIRE_FALSE(slow.over());
+  slow.release();
+  for (int i = 0; i < 400; ++i) done.emplace_back(job.world.recv_message(job.previous, {.tag = 1}));
+  when_all(done).get();
+}
+
 TEST_CASE("a gated receive can be cancelled", "[device][gates]") {
   const WarmJob job;
   const gpu::Stream stream;

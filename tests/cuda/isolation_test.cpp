@@ -135,6 +135,8 @@ TEST_CASE("a frozen peer keeps no other from the pinned memory", "[.][frozen-pee
   if (job.rank == 1) go.set_value();
   job.world.barrier().get();
   job.world.barrier().get();
+  const towline::Comm others = job.rank != 1 ? job.world.subgroup(std::array{0, 2}, "healthy") : job.world;
+  if (job.rank != 1) others.barrier().get();  // Neither needs rank 1 any more.
   if (job.rank == 0) {
     REQUIRE(kill(frozen[0], SIGSTOP) == 0);
     std::this_thread::sleep_for(50ms);
@@ -142,12 +144,38 @@ TEST_CASE("a frozen peer keeps no other from the pinned memory", "[.][frozen-pee
     late.wait_for(50ms);
   }
   if (job.rank != 1) {
-    const auto done = job.world.subgroup(std::array{0, 2}, "healthy").all_reduce(healthy.all(), Op::max);
+    const auto done = others.all_reduce(healthy.all(), Op::max);
     CHECK(done.wait_for(10s));
     if (job.rank == 0) REQUIRE(kill(frozen[0], SIGCONT) == 0);
     done.get();
   }
   if (job.rank != 2) late.get();
+}
+
+TEST_CASE("a receive on an aborted channel does not wait for the payload of a frozen sender", "[.][frozen-peer]") {
+  const WarmJob job({.log_level = towline::LogLevel::off});
+  const gpu::Stream stream;
+  const Array data(Memory::device, pattern(job.rank, 2));
+  const towline::Comm doomed = job.world.channel("doomed");
+  const Hold kernel(stream.get());
+  const auto send = [&] { return doomed.send(data.all(), 0, {.after = stream.get()}); };
+  const Future<void> early = job.rank == 1 ? when_all(send(), send()) : Future<void>();
+  const Future<void> matched = job.rank == 0 ? Future<void>(doomed.recv(data.all(), 1)) : Future<void>();
+  std::array frozen{static_cast<int>(getpid())};
+  job.world.broadcast(frozen, 1).get();
+  job.world.barrier().get();
+  if (job.rank == 0) {
+    REQUIRE(kill(frozen[0], SIGSTOP) == 0);
+    doomed.abort("on purpose");
+    expect_error(Errc::aborted, [&] { doomed.barrier().get(); });
+    const auto received = doomed.recv(data.all(), 1);
+    CHECK(when_all(matched, received).wait_for(10s));
+    REQUIRE(kill(frozen[0], SIGCONT) == 0);
+    expect_error(Errc::aborted, [&] { received.get(); });
+  }
+  if (job.rank < 2) expect_error(Errc::aborted, [&] { (job.rank == 0 ? matched : early).get(); });
+  job.world.barrier().get();
+  REQUIRE_VALUES(data, pattern(job.rank, 2));
 }
 
 TEST_CASE("host operations work when the pointer query fails, and no other memory passes for the host's",

@@ -111,17 +111,26 @@ TEST_CASE("small device messages beyond the credit keep their order", "[device][
   REQUIRE_VALUES(in, pattern(job.previous, 2 * messages));
 }
 
-TEST_CASE("a small device message outlasts its receiver's shutdown", "[device][staging]") {
-  WarmJob job;
+TEST_CASE("shutdown keeps a small device message that was sent, and fails one that still waits",
+          "[device][staging][long-hold]") {
+  const gpu::Use use;
   const gpu::Stream stream;
-  const Array out(Memory::device, pattern(job.rank, 2));
+  const Array out(Memory::device, pattern(1, 2));
   const Array in(Memory::device, 2);
-  // Rank 0's gate opens only once the others have begun to leave.
-  const gpu::Hold hold(stream.get(), job.rank == 0 ? 100ms : 0ms);
-  const Future<void> sent = job.world.send(out.all(), job.next, {.after = stream.get()});
-  job.world.barrier().get();
-  job.runtime.shutdown();
-  sent.get();
+  Job job({.log_level = towline::LogLevel::off});
+  job.warm_up();
+  job.world.send(out.all(), job.next).get();
+  {
+    towline::Promise<void> never;
+    const gpu::Hold kernel(stream.get(), 20s);
+    const std::array waiting{job.world.send(out.all(), job.next, {.after = stream.get()}),
+                             job.world.send(out.all(), job.next, {.after = stream.get(), .follows = never.future()})};
+    job.world.barrier().get();
+    job.runtime.shutdown();
+    REQUIRE_FALSE(kernel.over());
+    for (const Future<void>& sent : waiting) expect_error(towline::Errc::peer_left, [&] { sent.get(); });
+  }
   job.world.recv(in.all(), job.previous).get();
-  REQUIRE_VALUES(in, pattern(job.previous, 2));
+  REQUIRE_VALUES(in, pattern(1, 2));
+  expect_error(towline::Errc::shutdown, [&] { job.world.recv(in.all(), job.previous).get(); });
 }

@@ -33,6 +33,10 @@ struct RecordingTransport final : Transport {
     deliver(1, std::exchange(incoming, {}));
     return true;
   }
+  void hear(const Envelope& envelope) {
+    incoming.resize(wire_bytes(envelope));
+    write(envelope, incoming.data());
+  }
 
   std::vector<std::byte> incoming;  ///< The next packet from rank 1.
   std::vector<Sent> packets;

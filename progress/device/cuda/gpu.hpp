@@ -15,7 +15,7 @@ class Gpu final : public Device {
   [[nodiscard]] CUcontext context() const { return context_; }
   GatePtr after_stream(CUstream stream);
   GatePtr after_event(CUevent event);
-  void abandon() { thread_.stop(); }
+  void abandon() { thread_.abandon(); }
 
   GatePtr copy(Memory to, Memory from, std::size_t bytes) override;
   void make_current() override { adopt_context(context_); }

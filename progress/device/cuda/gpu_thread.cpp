@@ -1,6 +1,7 @@
 #include "progress/device/cuda/gpu_thread.hpp"
 
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include <system_error>
 
@@ -42,13 +43,19 @@ GpuThread::GpuThread(CUcontext context, const Config& config) : context_(context
 }
 
 GpuThread::~GpuThread() {
-  stop();
+  if (course_.exchange(Course::stopping) == Course::abandoned) {
+    thread_.detach();
+    return;
+  }
+  doorbell_.ring();
   thread_.join();
 }
 
-void GpuThread::stop() {
-  stopped_ = true;
+void GpuThread::abandon() {
+  course_ = Course::abandoning;
   doorbell_.ring();
+  for (int tries = 0; course_ != Course::abandoned && tries < 1000; ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
 GatePtr GpuThread::watch(EventPtr event) {
@@ -67,7 +74,7 @@ void GpuThread::run() {
   become_background_thread("towline-gpu");
   prctl(PR_SET_TIMERSLACK, 1000);  // Should this fail, its naps are merely 50 us longer.
   const bool has_own_core = !has_one_cpu();
-  for (Time last_work = steady_now(); !stopped_;) {
+  for (Time last_work = steady_now(); running();) {
     bool worked = take_new();
     bool copying = false;
     for (auto& [stream, events] : copies_) {
@@ -82,11 +89,14 @@ void GpuThread::run() {
     if (now - last_work < stay_awake && (copying || has_own_core)) continue;
     sleep(copying || !gates_.empty() ? nap_after(now - last_work, config_.max_sleep) : never);
   }
+  // Even a thread's end runs the driver's code.
+  if (Course expected = Course::abandoning; !course_.compare_exchange_strong(expected, Course::abandoned)) return;
+  for (;;) pause();
 }
 
 void GpuThread::sleep(Time span) {
   const std::uint32_t marked = doorbell_.mark();
-  if (const std::lock_guard lock(mutex_); !new_.empty() || stopped_) return;
+  if (const std::lock_guard lock(mutex_); !new_.empty() || !running()) return;
   doorbell_.wait(marked, span);
 }
 
@@ -97,6 +107,7 @@ bool GpuThread::take_new() {
   }
   if (taken_.empty()) return false;
   for (EventPtr& event : taken_) {
+    if (!running()) return true;
     if (event->copy.stream != nullptr) {
       start(std::move(event));
     } else if (!has_ended(*event)) {

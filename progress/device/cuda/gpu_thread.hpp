@@ -21,12 +21,14 @@ class GpuThread {
 
   /// The event has been recorded, or has a copy to start. Any thread may call this.
   GatePtr watch(EventPtr event);
-  /// It ends as soon as the driver lets it, and what is pending stays so.
-  void stop();
+  /// For a process that is ending in failure: waits a while for the thread to leave the driver for good.
+  void abandon();
 
  private:
   using Events = std::deque<EventPtr>;
+  enum class Course : std::uint8_t { running, stopping, abandoning, abandoned };
 
+  [[nodiscard]] bool running() const { return course_ == Course::running; }
   void run();
   bool take_new();
   void start(EventPtr event);
@@ -38,7 +40,7 @@ class GpuThread {
   CUcontext context_;
   const Config& config_;
   Doorbell doorbell_;
-  std::atomic<bool> stopped_{false};  ///< Publishes nothing.
+  std::atomic<Course> course_{Course::running};  ///< Publishes nothing.
   std::mutex mutex_;
   Events new_;  ///< Under the mutex. The rest is the thread's.
   Events taken_;

@@ -10,7 +10,7 @@ namespace towline::cuda {
 /// seen at most that late. Only after a second, when a little delay no longer matters, do the naps grow again.
 constexpr Time nap_after(Time idle, Time max_sleep) {
   using namespace std::chrono_literals;
-  return std::min(std::max(std::clamp<Time>(idle / 4, 10us, 120us), idle / 8192), max_sleep);
+  return std::min(std::max(std::clamp<Time>(idle / 4, 10us, 120us), idle / 10'000), max_sleep);
 }
 
 }  // namespace towline::cuda

@@ -192,6 +192,7 @@ GatePtr Node::copy(Memory to, Memory from, std::size_t bytes) {
 
 World::World(std::uint64_t seed, const Config& config, std::vector<int> placement, Time longest_latency, Tree control)
     : random(seed), latency(longest_latency), tree(control), hosts(std::move(placement)), doorbells(hosts.size()) {
+  gate_news = 0;  // Or a seed would depend on those before it.
   const int size = static_cast<int>(hosts.size());
   std::map<int, std::vector<int>> sharing;
   for (int rank = 0; rank < size && config.shared_memory; ++rank) sharing[hosts[rank]].push_back(rank);

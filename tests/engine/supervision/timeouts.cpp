@@ -29,11 +29,7 @@ TEST_CASE("an abort waits for the answer of a rank that is still heard from") {
   using namespace std::chrono_literals;
   Parts parts;
   Engine engine(parts.context, parts.transport, parts.closed);
-  const auto hear = [&](const Envelope& envelope) {
-    parts.transport.incoming.resize(wire_bytes(envelope));
-    write(envelope, parts.transport.incoming.data());
-    engine.turn();
-  };
+  const auto hear = [&](const Envelope& envelope) { parts.transport.hear(envelope), engine.turn(); };
   Request& barrier = parts.make(Kind::barrier);
   barrier.signature.rank = 0;
   engine.admit(barrier);
@@ -47,4 +43,36 @@ TEST_CASE("an abort waits for the answer of a rank that is still heard from") {
   hear({{.verb = Verb::held, .place = 1, .id = 1}});
   REQUIRE(barrier.ready());
   CHECK(!barrier.error);
+}
+
+TEST_CASE("a receive on a failed channel gives its sender half a second to push the message") {
+  using namespace std::chrono_literals;
+  Parts parts;
+  Engine engine(parts.context, parts.transport, parts.closed);
+  const auto hear = [&](const Envelope& envelope) { parts.transport.hear(envelope), engine.turn(); };
+  std::byte buffer{};
+  const std::byte payload{7};
+  Request& receive = parts.make(Kind::recv);
+  receive.out = {&buffer};
+  receive.signature.count = 1;
+  engine.admit(receive);
+  hear({{.verb = Verb::rendezvous, .detail = static_cast<int>(Offer::unasked), .source = 1, .id = 1, .bytes = 1}});
+  hear(carrying({.verb = Verb::fail}, {Errc::aborted, "the report"}));
+  parts.context.now += 400ms;
+  engine.turn();
+  REQUIRE(!receive.ready());
+
+  SECTION("which it does") {
+    hear({.header = {.verb = Verb::fill, .id = 1, .bytes = 1}, .payload = &payload});
+    REQUIRE(receive.ready());
+    CHECK((!receive.error && buffer == payload));
+  }
+  SECTION("and no longer") {
+    parts.context.now += 100ms;
+    engine.turn();
+    REQUIRE(receive.ready());
+    CHECK_THROWS_WITH(receive.throw_error(), "the report");
+    CHECK(engine.status().messages_held == 1);
+    engine.drop_untaken();
+  }
 }
