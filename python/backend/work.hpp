@@ -34,6 +34,9 @@ class Work final : public c10d::Work {
   std::vector<at::Tensor> result() override;
   /// Running out of time throws, and harms neither the operation nor the group.
   bool wait(std::chrono::milliseconds timeout) override;
+  /// Waits on the host. torch's own parks the stream in a kernel, which the copies that would end the operation can get
+  /// stuck behind, and which lets the stream run on if the operation fails.
+  void blockCurrentStream() override { wait(kNoTimeout); }
   void abort() override { operation_->abort(call_); }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override { return operation_->future(); }
   c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override;

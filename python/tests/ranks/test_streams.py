@@ -87,6 +87,23 @@ def test_a_result_is_visible_to_every_stream(size: int, gpu: torch.device, step:
         assert data.unique().tolist() == [size]
 
 
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_blocked_stream_sees_the_result(rank: int, size: int, gpu: torch.device, step: int) -> None:
+    data = torch.ones(step << 18, device=gpu)[::step]
+    torch.cuda.synchronize()
+    time.sleep(0.1 * rank)
+    work = dist.all_reduce(data, async_op=True)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        work.block_current_stream()
+        assert (data * 2).unique().tolist() == [2 * size]
+
+
+def test_a_blocked_stream_does_not_run_on_after_a_failure(rank: int, gpu: torch.device) -> None:
+    work = dist.all_reduce(torch.ones(1 + rank, device=gpu), group=towline.channel("blocked"), async_op=True)
+    with pytest.raises(dist.DistBackendError, match="towline mismatch"):
+        work.block_current_stream()
+
+
 def test_a_future_carries_the_kernels_of_its_callbacks(size: int, gpu: torch.device) -> None:
     def double_slowly(done: Any) -> Any:
         torch.cuda._sleep(SLOW_CYCLES)

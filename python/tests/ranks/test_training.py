@@ -1,6 +1,8 @@
 """PyTorch's parallel training on four ranks, against Gloo or against one process with the whole batch."""
 
 import copy
+import os
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -104,7 +106,7 @@ def test_forked_loader_workers_leave_traffic_alone(size: int, device: torch.devi
     assert data.min() == data.max() == size
 
 
-@pytest.mark.parametrize("form", ["sharded", "hybrid", "bfloat16", "custom factor"])
+@pytest.mark.parametrize("form", ["sharded", "hybrid", "bfloat16", "custom factor", "prefetched"])
 def test_fsdp_matches_one_process(rank: int, size: int, device: torch.device, form: str) -> None:
     if form == "hybrid":
         mesh = init_device_mesh(device.type, (2, size // 2), mesh_dim_names=("replicate", "shard"))
@@ -116,6 +118,10 @@ def test_fsdp_matches_one_process(rank: int, size: int, device: torch.device, fo
         sharded: Any = fully_shard(module, mesh=mesh, mp_policy=policy)
         if form == "custom factor":
             sharded.set_gradient_divide_factor(2 * size)
+    if form == "prefetched":
+        sharded._set_unshard_async_op(True)
+        for layer, following in pairwise(model):
+            layer.set_modules_to_forward_prefetch([following])
     reference = network(device)
     if form == "custom factor":
         for parameter in reference.parameters():
@@ -123,6 +129,32 @@ def test_fsdp_matches_one_process(rank: int, size: int, device: torch.device, fo
     actual = train(model, batches(device)[:, rank::size])
     tolerance = 2e-3 if form == "bfloat16" else 1e-5
     torch.testing.assert_close(actual, train(reference, batches(device)), rtol=0, atol=tolerance)
+
+
+def test_fsdp_prefetches_without_waiting_for_other_ranks(rank: int, size: int, device: torch.device) -> None:
+    model, reference = network(device), network(device)
+    mesh = init_device_mesh(device.type, (size,))
+    for module in (*model, model):
+        sharded: Any = fully_shard(module, mesh=mesh)
+    sharded._set_unshard_async_op(True)
+    model[0].set_modules_to_forward_prefetch([model[1]] if rank == 0 else [])
+    # The others reach the second layer's all-gather only once rank 0 has computed the first layer beside it.
+    signals = towline.channel("prefetch")
+    model[0][1].register_forward_hook(lambda *_: dist.barrier(signals))
+    with torch.no_grad():
+        torch.testing.assert_close(model(batches(device)[0]), reference(batches(device)[0]))
+
+
+@pytest.mark.gpu
+def test_an_all_reduce_spans_the_pieces_of_expandable_segments(size: int, gpu: torch.device) -> None:
+    # The allocator maps 20 MiB at a time.
+    data = torch.ones(11 << 20, device=gpu)
+    (segment,) = (
+        each for each in torch.cuda.memory_snapshot() if 0 <= data.data_ptr() - each["address"] < each["total_size"]
+    )
+    assert segment["is_expandable"] == ("expandable_segments" in os.environ.get("PYTORCH_CUDA_ALLOC_CONF", ""))
+    dist.all_reduce(data)
+    assert data.min() == data.max() == size
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

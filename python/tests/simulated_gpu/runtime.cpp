@@ -7,6 +7,7 @@
 
 #include <array>
 #include <mutex>
+#include <string>
 #include <utility>
 
 #include "controls.hpp"
@@ -54,8 +55,11 @@ cudaError_t cudaDriverGetVersion(int* version) { return noted(cuDriverGetVersion
 
 cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function, unsigned /*version*/,
                                              unsigned long long /*flags*/, cudaDriverEntryPointQueryResult* found) {
-  *function = dlsym(RTLD_DEFAULT, symbol);
-  if (found != nullptr) *found = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
+  *function = dlsym(RTLD_DEFAULT, (std::string(symbol) + "_v2").c_str());
+  if (*function == nullptr) *function = dlsym(RTLD_DEFAULT, symbol);
+  // For expandable segments torch demands many functions, of which it calls few.
+  if (*function == nullptr) *function = reinterpret_cast<void*>(+[] { return CUDA_ERROR_NOT_SUPPORTED; });
+  if (found != nullptr) *found = cudaDriverEntryPointSuccess;
   return cudaSuccess;
 }
 
@@ -68,7 +72,8 @@ cudaError_t cudaGetDeviceCount(int* count) {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   *properties = {};
-  properties->major = 9;  // torch warns about a GPU that it has no kernels for.
+  properties->major = 9;                              // torch warns about a GPU that it has no kernels for.
+  properties->totalGlobalMem = std::size_t{1} << 30;  // An expandable segment reserves as many addresses.
   return noted(cuDeviceGetName(properties->name, sizeof properties->name, device));
 }
 

@@ -7,6 +7,8 @@ import ctypes
 import os
 
 folder = os.environ["SIMULATED_GPU_DIR"]
+# To share expandable segments between processes, torch would ask NVML, which has no stand-in.
+os.environ["TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC"] = "0"
 # Ahead of torch, so that its calls bind to this runtime. The driver comes with it, and Towline then finds that too.
 ctypes.CDLL(f"{folder}/libsimulated_runtime.so", os.RTLD_GLOBAL)
 
