@@ -10,10 +10,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A reply often comes this soon. Yielding to a thread that only waits for it would cost two context switches.
-constexpr Time keep_core = 20us;
-/// How long after its last work the thread polls without sleeping.
-constexpr Time stay_awake = 200us;
+constexpr Time keep_core = Yielder::keep_core;
+constexpr Time stay_awake = Yielder::stay_awake;
 /// After that it sleeps for this fraction of the time it has been idle, which bounds the delay that sleeping adds.
 constexpr int sleep_divisor = 8;
 constexpr int collective_divisor = 1024;
@@ -24,9 +22,6 @@ constexpr Time idle_tick = 20ms;
 /// Even a thread that the doorbell will wake looks this often. Its clock counts only short gaps between turns, and a
 /// peer may be stopped halfway through ringing.
 constexpr Time longest_sleep = 200ms;
-/// A yield this long means that another thread computes on this core, which is then assumed for a while.
-constexpr Time long_yield = 300us;
-constexpr Time assume_contended = 100ms;
 
 bool is_awaited() { return yielding_waiters.load(std::memory_order_relaxed) > 0; }
 
@@ -46,19 +41,16 @@ void Pacer::wait(const Activity& engine, Time now) {
   const Time idle = now - last_work_;
   const bool awaited = is_awaited();
   if (awaited) {
-    contended_until_ = {};
+    yielder_.forget();
     computing_ = false;
   }
   // Chunks are on their way for milliseconds, and each wake-up takes tens of microseconds from the compute.
-  const bool beside_compute = engine.moving && (computing_ || now < contended_until_);
+  const bool beside_compute = engine.moving && (computing_ || yielder_.contended(now));
 
   if (idle >= stay_awake) transport_.drive_mpi();
+  // Yielding to a thread that only waits for the reply would cost two context switches.
   if (config_.spin || (idle < keep_core && (awaited || beside_compute || (computing_ && engine.busy)))) return;
-  if (idle < stay_awake && !computing_ && !beside_compute) {
-    std::this_thread::yield();
-    if (steady_now() - now > long_yield) contended_until_ = now + assume_contended;
-    return;
-  }
+  if (idle < stay_awake && !computing_ && !beside_compute) return yielder_.yield(now);
   sleep(engine.until_alarm ? std::min(*engine.until_alarm, longest_sleep) : time_to_poll(engine, idle, beside_compute));
 }
 
@@ -87,7 +79,7 @@ void Pacer::sleep(Time span) {
   const Time slept = steady_now() - start;
   // A thread that wakes us at once is submitting, and a yield lets it queue more for the price of one switch.
   computing_ = slept > keep_core && cpu_time(CLOCK_PROCESS_CPUTIME_ID) - used > slept * 3 / 4;
-  contended_until_ = {};
+  yielder_.forget();
 }
 
 }  // namespace towline

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "progress/base/yielder.hpp"
 #include "progress/engine.hpp"
 #include "progress/request/inbox.hpp"
 
@@ -27,7 +28,7 @@ class Pacer {
   Transport& transport_;
   bool shares_only_core_;
   Time last_work_ = steady_now();
-  Time contended_until_{};
+  Yielder yielder_;
   std::uint64_t gate_news_ = 0;  ///< When it last meant to sleep.
   /// The program computed on our only core during the last sleep. A yield would lose the core for milliseconds.
   bool computing_ = false;

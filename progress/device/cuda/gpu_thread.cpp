@@ -8,13 +8,12 @@
 #include <towline/error.hpp>
 
 #include "progress/base/threads.hpp"
+#include "progress/base/yielder.hpp"
 #include "progress/device/cuda/naps.hpp"
 
 namespace towline::cuda {
 namespace {
 
-/// A copy takes about this long, and the next often comes as soon.
-constexpr Time stay_awake = std::chrono::microseconds(30);
 /// A query costs about a microsecond, so a pass cannot ask for every gate.
 constexpr int most_misses = 16;
 
@@ -69,11 +68,10 @@ GatePtr GpuThread::watch(EventPtr event) {
   return gate;
 }
 
-/// It never yields, which beside compute would lose the core for milliseconds.
 void GpuThread::run() {
   become_background_thread("towline-gpu");
   prctl(PR_SET_TIMERSLACK, 1000);  // Should this fail, its naps are merely 50 us longer.
-  const bool has_own_core = !has_one_cpu();
+  Yielder yielder;
   for (Time last_work = steady_now(); running();) {
     bool worked = take_new();
     bool copying = false;
@@ -86,8 +84,12 @@ void GpuThread::run() {
 
     const Time now = steady_now();
     if (worked) last_work = now;
-    if (now - last_work < stay_awake && (copying || has_own_core)) continue;
-    sleep(copying || !gates_.empty() ? nap_after(now - last_work, config_.max_sleep) : never);
+    const Time idle = now - last_work;
+    if (idle < Yielder::stay_awake && !yielder.contended(now)) {
+      yielder.yield(now);
+    } else if (!copying || idle >= Yielder::keep_core) {
+      sleep(copying || !gates_.empty() ? nap_after(idle, config_.max_sleep) : never);
+    }
   }
   // Even a thread's end runs the driver's code.
   if (Course expected = Course::abandoning; !course_.compare_exchange_strong(expected, Course::abandoned)) return;
