@@ -102,7 +102,7 @@ configure() {
 compile() {
   local cores
   cores=$(nproc)
-  cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$((cores < 12 ? cores : 12))}" ${2:+--target "${@:2}"}
+  cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$((cores < 16 ? cores : 16))}" ${2:+--target "${@:2}"}
 }
 
 # Builds the benchmark, towline-info and the trainer in FOLDER. A new folder leaves out the tests, and so needs no Catch2.

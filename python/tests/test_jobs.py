@@ -15,13 +15,19 @@ from jobs import HERE, ROOT, TORCHRUN, Command, Variables, has_slurm, mpirun, ru
 WORKER = HERE / "programs" / "worker.py"
 DATASET = Path(os.environ.get("DATASET_DIR", "/usr/share/datasets/fashion-mnist"))
 PROGRAMS = Path(sys.executable).parent
+REAL_GPU = torch.cuda.is_available() or os.environ.get("TEST_REQUIRE_GPU") == "1"
+CUDA_CALLS = "streams collectives work threads mistakes endings worlds messages"
+# A test that hangs ends its job, so on a real GPU each file has its own. On the simulated one starting costs too much.
+CUDA_JOBS = {name: name for name in CUDA_CALLS.split()} if REAL_GPU else {"calls": CUDA_CALLS}
+CUDA_JOBS["training"] = "training"
 
 
-@pytest.fixture(params=["real" if torch.cuda.is_available() else "simulated"])
+@pytest.fixture(params=["real" if REAL_GPU else "simulated"])
 def gpu(request: pytest.FixtureRequest) -> Variables:
     """What a job needs in its environment to find a GPU. The test's name says which kind it was."""
     if request.param == "real":
-        return {}
+        assert torch.cuda.is_available(), f"torch {torch.__version__} finds no GPU"
+        return {"seconds": 75, "SECONDS_PER_TEST": "40"}
     if "SIMULATED_GPU_DIR" not in os.environ:
         pytest.skip("needs a GPU, or the simulated one that scripts/test-python builds")
     # Streams share eight hardware queues, as they do by default on a real GPU.
@@ -38,11 +44,11 @@ def assert_clean_pair(output: str) -> None:
     assert "Traceback" not in output and "terminate called" not in output
 
 
-def run_on_every_rank(names: str, marker: str, **variables: Any) -> None:
+def run_on_every_rank(names: str, marker: str, *more: str, seconds: float = 400, **variables: Any) -> None:
     ranks = 4 if names == "training" else 3
     files = [HERE / "ranks" / f"test_{name}.py" for name in names.split()]
     options = ["-q", "--maxfail=4", "--tb=short", "--durations=3", "-p", "no:cacheprovider", "-m", marker]
-    output = run([*mpirun(ranks), "-m", "pytest", *options, *files], seconds=400, **variables)
+    output = run([*mpirun(ranks), "-m", "pytest", *options, *more, *files], seconds=seconds, **variables)
     assert len(re.findall(r"\d+ passed", output)) == ranks
 
 
@@ -56,13 +62,15 @@ def test_cpu_tensors(names: str) -> None:
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "names",
-    ["streams collectives work threads mistakes endings worlds messages", "training"],
-    ids=["calls", "training"],
-)
+@pytest.mark.parametrize("names", CUDA_JOBS.values(), ids=list(CUDA_JOBS))
 def test_cuda_tensors(names: str, gpu: Variables) -> None:
-    run_on_every_rank(names, "gpu and not real_kernels" if gpu else "gpu", **gpu)
+    run_on_every_rank(names, "gpu" if REAL_GPU else "gpu and not real_kernels", **gpu)
+
+
+@pytest.mark.gpu
+def test_cuda_tensors_training_in_expandable_segments(gpu: Variables) -> None:
+    chosen = "ddp_matches or fsdp_matches or expandable"
+    run_on_every_rank("training", "gpu", "-k", chosen, PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True", **gpu)
 
 
 @pytest.mark.gpu

@@ -58,7 +58,7 @@ endif()
 
 if(TARGET towline-streams)
   set(streams $<TARGET_FILE:towline-streams>)
-  set(on_gpu 0 "rank 1: all .* values are right" RANKS 2 LABELS gpu COMMAND)
+  set(on_gpu 0 "rank 1: all .* values are right" RANKS 2 LABELS gpu TIMEOUT 60 COMMAND)
   expect(gpu.example ${on_gpu} ${streams})
   expect(gpu.example_one_queue ${on_gpu} ${streams} ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)
   expect(gpu.example_launch_blocking ${on_gpu} ${streams} ENVIRONMENT CUDA_LAUNCH_BLOCKING=1)
@@ -116,7 +116,7 @@ expect_refusal(unwritable_csv 1 "cannot write /dev/null/out.csv" barrier --csv /
 
 get_target_property(bench_sources towline-bench SOURCES)
 if("device/kernel.cu" IN_LIST bench_sources)
-  expect(gpu.bench 0 "^ +4MiB +Towline +[0-9]" RANKS 2 LABELS gpu
+  expect(gpu.bench 0 "^ +4MiB +Towline +[0-9]" RANKS 2 LABELS gpu TIMEOUT 60
     COMMAND ${bench} --device --sizes 4,4MiB --rounds 1 ${briefly})
   expect(bench.says_it_has_no_gpu 77 "no usable GPU" RANKS 0 COMMAND ${bench} overlap --device
     ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)

@@ -21,7 +21,7 @@ def default_group() -> Iterator[None]:
     torch.set_num_threads(1)
     if not dist.is_initialized():
         dist.init_process_group("towline", timeout=timedelta(seconds=60))
-    faulthandler.dump_traceback_later(90, exit=True, file=2)
+    faulthandler.dump_traceback_later(float(os.environ.get("SECONDS_PER_TEST", 90)), exit=True, file=2)
     yield
     faulthandler.cancel_dump_traceback_later()
 
