@@ -59,6 +59,7 @@ struct Race {
   Pattern after;
   double bus_factor;
   std::function<void(const Turn&, const Floats&, std::size_t count)> with_towline, staged, aware;
+  bool beside_the_bus = false;
 
   void run(const Contest& contest) const {
     for (const std::size_t bytes : contest.settings.sizes) {
@@ -75,6 +76,10 @@ struct Race {
       std::vector<Contender> contenders{{"Towline", Library::towline, timing(with_towline)},
                                         {"staging by hand", Library::mpi, timing(staged)}};
       if (cuda_aware(contest)) contenders.push_back({"CUDA-aware MPI", Library::mpi, timing(aware)});
+      const auto bus = [&](const Turn& turn) {
+        return Sample{{turn.time_each([&] { contest.job.leads() ? data.download(count) : data.upload(count); })}};
+      };
+      if (beside_the_bus) contenders.push_back({"a pinned copy alone", Library::mpi, bus});
       contest.compare(bytes, contest.run_iterated(contenders), bus_factor * static_cast<double>(bytes));
     }
   }
@@ -151,7 +156,7 @@ void bandwidth(const Contest& contest) {
     mpi_transfer(job, data.device(), count);
   };
   const Pattern sent = Pattern::of_rank(0);
-  Race{job.leads() ? sent : Pattern::blank(), sent, 1, with_towline, staged, aware}.run(contest);
+  Race{job.leads() ? sent : Pattern::blank(), sent, 1, with_towline, staged, aware, true}.run(contest);
 }
 
 void all_reduce(const Contest& contest) {

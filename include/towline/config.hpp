@@ -56,7 +56,7 @@ struct Config {
   bool cuda = true;
   /// Hands device pointers to a CUDA-aware MPI for the chunks that need no reduction.
   bool cuda_direct = false;
-  /// All the pinned memory for staging, allocated on the first use of device memory. At least three chunks.
+  /// The pinned memory for staging, allocated on the first use of device memory. At least three chunks.
   std::size_t pinned_bytes = 24 << 20;
 
   /// Accepts a world of one rank although the launcher started several tasks.

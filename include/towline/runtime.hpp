@@ -24,7 +24,7 @@ struct Counters {
   std::uint64_t envelopes_sent = 0;
   std::uint64_t packets_sent = 0;  ///< The MPI messages, or writes to shared memory, that carried those envelopes.
   std::uint64_t chunks_sent = 0;
-  std::uint64_t bytes_staged = 0;  ///< Copied between device memory and pinned memory, either way.
+  std::uint64_t bytes_staged = 0;  ///< Copied between device memory and the host, either way.
   std::uint64_t bytes_held = 0;    ///< Payload that is waiting here for its receive, now.
 };
 

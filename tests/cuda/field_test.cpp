@@ -37,7 +37,8 @@ void send_beside_a_kernel(const Job& job, std::size_t bytes, bool both_ways) {
   if (sends) done.push_back(job.world.send(out.all(), last - job.rank, {.after = stream.get()}));
   job.world.barrier().get();  // So the sends have returned before any receive exists.
   {
-    const Hold kernel(stream.get(), gpu::streams_are_independent() ? 45s : 100ms, Hold::Width::whole_gpu);
+    const std::chrono::milliseconds patience = gpu::simulated() ? 240s : 45s;
+    const Hold kernel(stream.get(), gpu::streams_are_independent() ? patience : 100ms, Hold::Width::whole_gpu);
     kernel.wait_until_begun();
     job.world.barrier().get();
     if (receives) done.emplace_back(job.world.recv(in.all(), last - job.rank, {.after = towline::immediately}));

@@ -6,6 +6,8 @@ function(expect name status pattern)
   towline_add_test(${name} ${ARGN})
 endfunction()
 
+add_test(NAME scripts.report_on_gpus COMMAND ${here}/gpu-report)
+
 if(NOT TOWLINE_BUILD_PROGRAMS)
   return()
 endif()
