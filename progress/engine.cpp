@@ -111,7 +111,8 @@ void Engine::dispatch(int peer, std::span<const std::byte> packet) {
         envelope.header.collective ? collectives_.handle(peer, envelope) : point_to_point_.handle(peer, envelope);
         break;
       case withdraw: point_to_point_.withdraw(peer, envelope); break;
-      case ready: case fill: receiver_.handle(peer, envelope); break;
+      case ready: receiver_.handle(peer, envelope); break;
+      case fill: point_to_point_.fill(peer, envelope); break;
       case fetch: case pull: case receipt: case refuse: sender_.handle(peer, envelope); break;
       case credit: credit_.earn(peer, envelope.header.bytes); break;
       case question: case answer: watchdog_.handle(peer, envelope); break;

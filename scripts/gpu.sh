@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced by the scripts that run tests on a real GPU. They list what they ran in the file $GPU_OUTCOMES, each as a line
-# "passed NAME", "skipped NAME" or "failed NAME", and end with a report of it.
+# "passed NAME", "skipped NAME" or "failed NAME", and end with a report of it. A "began NAME" with no "ended NAME" has failed.
 
 # Exits unless there is a GPU.
 begin_gpu_run() {
@@ -40,12 +40,16 @@ gpu_report() {
   echo "MPI:     $("$1" --version 2>&1 | head -n 1), at $1"
   [ $# = 1 ] || printf '%s\n' "${@:2}"
   awk 'BEGIN { badness["passed"] = 1; badness["skipped"] = 2; badness["failed"] = 3 }
-    {
-      name = substr($0, length($1) + 2)
+    function note(outcome, name) {
       if (!(name in worst)) names[++count] = name
-      if (badness[$1] > badness[worst[name]]) worst[name] = $1
+      if (!(name in worst) || badness[outcome] > badness[worst[name]]) worst[name] = outcome
     }
+    { name = substr($0, length($1) + 2) }
+    $1 in badness { note($1, name) }
+    $1 == "began" { running[name]++ }
+    $1 == "ended" { running[name]-- }
     END {
+      for (name in running) if (running[name] > 0) note("failed", name " (never ended)")
       for (i = 1; i <= count; i++) total[worst[names[i]]]++
       printf "passed %d, failed %d, skipped %d\n", total["passed"], total["failed"], total["skipped"]
       for (i = 1; i <= count; i++) if (worst[names[i]] != "passed") print "  " worst[names[i]] ": " names[i]

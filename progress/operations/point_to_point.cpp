@@ -44,15 +44,18 @@ void PointToPoint::handle(int peer, const Envelope& envelope) {
 /// Leaves a message that has no receive waiting for one, or turns it away if none can come.
 void PointToPoint::keep(ChannelState& channel, HeldMessage& message) {
   const bool closed = channel.use == ChannelState::Use::closed;
+  const bool ending = channel.verdict || peers_.leaving;
+  const auto reason = [&] {
+    return channel.verdict ? *channel.verdict : Failure{closed ? Errc::closed : Errc::peer_left, {}};
+  };
   // An eager or pushed message's send does not wait for us, so it outlasts a failure of its channel, and shutdown.
-  if (closed || (!message.must_be_kept() && (channel.verdict || peers_.leaving))) {
-    refuse(message.peer, message.envelope.header,
-           channel.verdict ? *channel.verdict : Failure{closed ? Errc::closed : Errc::peer_left, {}});
+  if (closed || (ending && !message.must_be_kept())) {
+    refuse(message.peer, message.envelope.header, reason());
     return drop(message);
   }
-  // One whose GPU never gets there must not hold up shutdown. Its sender settles it, with a fill or a withdraw.
-  if (peers_.leaving && !message.eager() && !std::exchange(message.refused, true)) {
-    refuse(message.peer, message.envelope.header, {Errc::peer_left, {}});
+  // One whose GPU never gets there must not hold up either. Its sender settles it, with a fill or a withdraw.
+  if (ending && !message.eager() && !std::exchange(message.refused, true)) {
+    refuse(message.peer, message.envelope.header, reason());
     message.envelope.header.revocable = true;
   }
   if (channel.verdict) held_messages_.forgive(message);
@@ -67,8 +70,6 @@ void PointToPoint::pair_all() {
 }
 
 void PointToPoint::pair(Request& receive, HeldMessage& message) {
-  if (const auto& verdict = receive.channel_state().verdict; verdict && !message.eager())
-    return void(lifecycle_.fail(receive, *verdict));
   if (!lifecycle_.match(receive)) return;
   if (!accept(receive, message.peer, message.envelope.header)) return drop(message);
   const bool commits_at_once = message.eager() && !receive.gated();
@@ -178,12 +179,35 @@ void PointToPoint::recall(HeldMessage& message) {
 void PointToPoint::step_back(HeldMessage& message) {
   if (Transfer* transfer = message.taker) {
     if (transfer->request->draining()) return;  // It has refused the message, and drops it with its last chunk.
-    lifecycle_.unmatch(*transfer->request);
-    matcher_.add(*transfer->request);
-    Receiver::detach(*transfer);
-    receiver_.stop(*transfer, nullptr);
+    unmatch(*transfer->request);
   }
   drop(message);
+  pair_all();
+}
+
+void PointToPoint::unmatch(Request& receive) {
+  lifecycle_.unmatch(receive);
+  matcher_.add(receive);
+  Receiver::detach(receive.transfer);
+  receiver_.stop(receive.transfer, nullptr);
+}
+
+void PointToPoint::pass_over(Request& receive) {
+  HeldMessage& message = *receive.transfer.held;
+  ChannelState& channel = receive.channel_state();
+  // If they matched before the channel failed, later receives may have gone ahead, and this one has lost its place.
+  if (!message.refused) return void(lifecycle_.fail(receive, *channel.verdict));
+  unmatch(receive);
+  matcher_.remove(channel, message);
+  pair_all();
+}
+
+void PointToPoint::fill(int peer, const Envelope& envelope) {
+  HeldMessage* message = held_messages_.find(peer, envelope.header.id);
+  const bool perhaps_passed_over = message != nullptr && message->refused && message->taker == nullptr;
+  receiver_.handle(peer, envelope);
+  if (!perhaps_passed_over) return;
+  keep(channels_[message->envelope.header.channel], *message);
   pair_all();
 }
 

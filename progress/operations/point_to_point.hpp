@@ -43,6 +43,11 @@ class PointToPoint {
   void withdraw(int peer, const Envelope& envelope);
   /// The sender of a rendezvous message is about to time out. It is dropped, unless its receive is committed.
   void recall(HeldMessage& message);
+  /// The sender of its last push is silent. The message stands aside until its payload comes, so that it hides no
+  /// other.
+  void pass_over(Request& receive);
+  /// Takes a fill.
+  void fill(int peer, const Envelope& envelope);
   /// Looks at a request that was woken. Returns whether it is over.
   bool advance(Request& request);
   /// Winds down a request that has failed.
@@ -70,6 +75,7 @@ class PointToPoint {
   bool accept(Request& receive, int peer, const Header& header);
   void keep(ChannelState& channel, HeldMessage& message);
   void step_back(HeldMessage& message);
+  void unmatch(Request& receive);
   void drop(HeldMessage& message);
   bool meets_tombstone(int peer, const Envelope& message, const Request* rival);
   [[nodiscard]] std::optional<Errc> absence_of(const Request& request) const;

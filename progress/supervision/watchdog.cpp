@@ -88,7 +88,12 @@ void Watchdog::poll() {
 void Watchdog::ring(Request& request) {
   const Time waited = context_.now - request.start;
   if (request.draining() && request.open > 0) throw Fatal(frozen_report(request, context_.config.abort_after));
-  if (awaits_last_push(request)) return void(lifecycle_.fail(request, *request.channel_state().verdict));
+  if (awaits_last_push(request)) {
+    if (context_.now >= deadline_of(request)) return void(lifecycle_.fail(request, *request.channel_state().verdict));
+    if (peers_.heard_since(request.transfer.peer, context_.now - answer_wait)) return watch_again(request);
+    forget(request);
+    return point_to_point_.pass_over(request);
+  }
   if (const auto found = inquiries_.find(request.serial); found != inquiries_.end()) {
     if (context_.now - found->second.asked >= answer_wait) return conclude(request);
     inquiries_.erase(found);  // A send's time ran out during an earlier inquiry.

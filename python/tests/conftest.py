@@ -5,13 +5,24 @@ import os
 import pytest
 
 
-def pytest_runtest_logreport(report: pytest.TestReport) -> None:
-    if "GPU_OUTCOMES" not in os.environ or (report.passed and report.when != "call"):
+def note(outcome: str, test: str, remark: str = "") -> None:
+    if "GPU_OUTCOMES" not in os.environ:
         return
-    name = report.nodeid.rpartition("/")[2]
-    if "expandable_segments" in os.environ.get("PYTORCH_CUDA_ALLOC_CONF", ""):
-        name += " with expandable_segments"
-    if report.skipped and isinstance(report.longrepr, tuple):
-        name += f" ({report.longrepr[2].removeprefix('Skipped: ')})"
+    expandable = "expandable_segments" in os.environ.get("PYTORCH_CUDA_ALLOC_CONF", "")
     with open(os.environ["GPU_OUTCOMES"], "a") as outcomes:
-        outcomes.write(f"{report.outcome} {name}\n")
+        outcomes.write(f"{outcome} {test.rpartition('/')[2]}{' with expandable_segments' * expandable}{remark}\n")
+
+
+def pytest_runtest_logstart(nodeid: str) -> None:
+    note("began", nodeid)
+
+
+def pytest_runtest_logfinish(nodeid: str) -> None:
+    note("ended", nodeid)
+
+
+def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+    if report.skipped and isinstance(report.longrepr, tuple):
+        note("skipped", report.nodeid, f" ({report.longrepr[2].removeprefix('Skipped: ')})")
+    elif report.failed or report.when == "call":
+        note(report.outcome, report.nodeid)

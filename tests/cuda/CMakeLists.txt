@@ -86,6 +86,8 @@ add_device_test(smallest_pools [device] RANKS 2 ENVIRONMENT ${smallest_pools} ${
 add_device_test(mpi [device] RANKS 2 ENVIRONMENT ${smallest_pools} ${delays} ${over_mpi})
 add_device_test(nodes [device] RANKS 3 ENVIRONMENT ${small_chunks} ${delays} TOWLINE_SMALL_COLLECTIVE_BYTES=1KiB
   UNDER ${PROJECT_SOURCE_DIR}/tests/api/on-hosts a,b,a)
+add_device_test(nodes "[races],ranks mix*" RANKS 4 ENVIRONMENT ${small_chunks} TOWLINE_SMALL_COLLECTIVE_BYTES=1KiB
+  UNDER ${PROJECT_SOURCE_DIR}/tests/api/on-hosts a,a,b,b)
 add_device_test(launch_blocking [gates] RANKS 2 ENVIRONMENT ${small_chunks} CUDA_LAUNCH_BLOCKING=1)
 add_device_test(faults [faults] RANKS 0 2 3 ENVIRONMENT ${smallest_pools} ${delays} SIMULATED_CUDA_SEED=3)
 add_device_test(frozen_peer [frozen-peer] RANKS 3)
@@ -130,12 +132,15 @@ if(TOWLINE_MPI_IS_CUDA_AWARE)
 endif()
 set(others ${portable})
 foreach(part gates field races isolation staging)
-  add_device_test(${part} [${part}] REAL RANKS 2 ENVIRONMENT ${own_queues})
+  add_device_test(${part} [${part}]~[simulator] REAL RANKS 2 ENVIRONMENT ${own_queues})
   string(APPEND others ~[${part}])
 endforeach()
 add_device_test(operations ${others} REAL RANKS 2 ENVIRONMENT ${own_queues})
 add_device_test(field_with_default_queues [field] REAL RANKS 2)
 add_device_test(large [large] REAL RANKS 2 LABELS large)
+# These fill the GPU, and their transfers must end while they do.
+set_tests_properties(gpu.field.np2 gpu.field_with_default_queues.np2 gpu.isolation.np2 gpu.large.np2
+  PROPERTIES RESOURCE_LOCK whole_gpu)
 add_device_test(driver [driver] REAL RANKS 0 ENVIRONMENT ${own_queues})
 add_device_test(fresh [fresh] REAL RANKS 2)
 add_device_test(exit [exit] REAL RANKS 2)

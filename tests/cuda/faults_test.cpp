@@ -4,13 +4,6 @@
 
 namespace {
 
-using gpu::Array;
-using gpu::pattern;
-using gpu::Values;
-using towline::Errc;
-using towline::Future;
-using towline::Op;
-
 /// What the rank with the faulty GPU does with it. Sends and receives go round the ring, with host memory opposite.
 enum class Role : std::uint8_t { reduces, sends, receives };
 

@@ -8,10 +8,6 @@
 
 namespace {
 
-using gpu::Array;
-using gpu::Hold;
-using towline::Future;
-
 std::size_t peak_resident_bytes() {
   rusage usage{};
   REQUIRE(getrusage(RUSAGE_SELF, &usage) == 0);

@@ -11,13 +11,6 @@
 
 namespace {
 
-using gpu::Array;
-using gpu::pattern;
-using gpu::Values;
-using towline::Errc;
-using towline::Future;
-using towline::Op;
-
 void reduce_on_host(const Job& job) {
   Values values = pattern(job.rank, job.chunks(2));
   job.world.all_reduce(values, Op::sum).get();

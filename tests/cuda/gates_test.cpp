@@ -10,14 +10,6 @@
 
 namespace {
 
-using gpu::Array;
-using gpu::Hold;
-using gpu::pattern;
-using gpu::Values;
-using towline::Errc;
-using towline::Future;
-using towline::Op;
-
 /// An all-reduce whose input a slow kernel has yet to write.
 class LateInput {
  public:

@@ -11,14 +11,6 @@
 
 namespace {
 
-using gpu::Array;
-using gpu::Hold;
-using gpu::pattern;
-using gpu::Values;
-using towline::Errc;
-using towline::Future;
-using towline::Op;
-
 /// Small and large messages and collectives on host memory, none of which may take long.
 void expect_host_traffic(const Job& job) {
   const towline::Comm host = job.world.channel("host");
@@ -85,6 +77,33 @@ TEST_CASE("host traffic and answers go on while the driver blocks behind a free"
   }
   when_all(gated, copying).get();
   REQUIRE_VALUES(in, pattern(job.previous, count));
+}
+
+TEST_CASE("an aborted transfer ends only once its copies have let go", "[device][isolation][simulator]") {
+  const WarmJob job({.log_level = towline::LogLevel::off});
+  const gpu::Stream stream;
+  for (const bool uploads : {false, true}) {
+    const towline::Comm doomed = job.world.channel(uploads ? "uploads" : "downloads");
+    const std::size_t count = job.chunks(40);
+    const Array out(uploads ? Memory::pageable : Memory::device, pattern(job.rank, count));
+    const Array in(uploads ? Memory::device : Memory::pageable, count);
+    const towline::Options at_once{.after = towline::immediately};
+    Future<void> on_gpu;
+    Future<void> on_host;
+    {
+      BlockedDriver driver(stream.get());
+      driver.block();
+      (uploads ? on_host : on_gpu) = doomed.send(out.all(), job.next, at_once);
+      (uploads ? on_gpu : on_host) = doomed.recv(in.all(), job.previous, at_once);
+      while (gpu::counts().blocked_calls == 0 && !driver.over()) std::this_thread::sleep_for(1ms);
+      job.world.barrier().get();
+      doomed.abort("on purpose");
+      CHECK_FALSE((on_gpu.wait_for(50ms) && !driver.over()));
+      job.world.barrier().get();
+    }
+    when_all(on_gpu, on_host).wait();
+    for (const Array* array : {&in, &out}) REQUIRE(DRIVER(simulator_work_queued_on)(array->all().data()) == 0);
+  }
 }
 
 TEST_CASE("an upload does not wait behind a copy within the GPU", "[device][isolation]") {

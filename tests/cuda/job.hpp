@@ -11,7 +11,14 @@
 #include "support/expect.hpp"
 
 using namespace std::chrono_literals;
+using gpu::Array;
+using gpu::Hold;
 using gpu::Memory;
+using gpu::pattern;
+using gpu::Values;
+using towline::Errc;
+using towline::Future;
+using towline::Op;
 
 #define REQUIRE_VALUES(array, expected) REQUIRE(gpu::difference((array).read(), expected) == "none")
 

@@ -10,12 +10,6 @@
 
 namespace {
 
-using gpu::Array;
-using gpu::pattern;
-using gpu::Values;
-using towline::Errc;
-using towline::Op;
-
 constexpr std::size_t margin = 3;
 
 /// With values on either side that no operation may change.

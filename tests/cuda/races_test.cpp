@@ -7,14 +7,6 @@
 
 namespace {
 
-using gpu::Array;
-using gpu::Hold;
-using gpu::pattern;
-using gpu::Values;
-using towline::Errc;
-using towline::Future;
-using towline::Op;
-
 constexpr int rounds = 16;
 
 /// A job whose ranks each draw their own moments.

@@ -4,12 +4,7 @@
 
 namespace {
 
-using gpu::Array;
-using gpu::pattern;
-using gpu::Values;
 using simulator::Way;
-using towline::Future;
-using towline::Op;
 
 /// How often each byte went to and from pinned memory, and then to and from a shared slot.
 using Copies = std::array<int, 4>;

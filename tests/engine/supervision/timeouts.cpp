@@ -45,34 +45,50 @@ TEST_CASE("an abort waits for the answer of a rank that is still heard from") {
   CHECK(!barrier.error);
 }
 
-TEST_CASE("a receive on a failed channel gives its sender half a second to push the message") {
+TEST_CASE("on a failed channel, a receive waits for a pushed message while its sender is heard from") {
   using namespace std::chrono_literals;
   Parts parts;
   Engine engine(parts.context, parts.transport, parts.closed);
   const auto hear = [&](const Envelope& envelope) { parts.transport.hear(envelope), engine.turn(); };
+  const auto pass = [&](Time span) {
+    for (const Time end = parts.context.now + span; parts.context.now < end; engine.turn()) parts.context.now += 100ms;
+  };
   std::byte buffer{};
-  const std::byte payload{7};
-  Request& receive = parts.make(Kind::recv);
-  receive.out = {&buffer};
-  receive.signature.count = 1;
-  engine.admit(receive);
-  hear({{.verb = Verb::rendezvous, .detail = static_cast<int>(Offer::unasked), .source = 1, .id = 1, .bytes = 1}});
-  hear(carrying({.verb = Verb::fail}, {Errc::aborted, "the report"}));
-  parts.context.now += 400ms;
-  engine.turn();
-  REQUIRE(!receive.ready());
-
-  SECTION("which it does") {
-    hear({.header = {.verb = Verb::fill, .id = 1, .bytes = 1}, .payload = &payload});
-    REQUIRE(receive.ready());
-    CHECK((!receive.error && buffer == payload));
-  }
-  SECTION("and no longer") {
-    parts.context.now += 100ms;
+  const auto post = [&]() -> Request& {
+    Request& receive = parts.make(Kind::recv);
+    receive.out = {&buffer};
+    receive.signature.count = 1;
+    engine.admit(receive);
     engine.turn();
-    REQUIRE(receive.ready());
-    CHECK_THROWS_WITH(receive.throw_error(), "the report");
-    CHECK(engine.status().messages_held == 1);
-    engine.drop_untaken();
+    return receive;
+  };
+  const auto got = [&](const Request& receive) {
+    return receive.ready() && !receive.error ? static_cast<int>(buffer) : -1;
+  };
+  const std::array payloads{std::byte{7}, std::byte{8}};
+  const Envelope fill{.header = {.verb = Verb::fill, .id = 1, .bytes = 1}, .payload = payloads.data()};
+
+  const Request& first = post();
+  hear({{.verb = Verb::rendezvous, .detail = static_cast<int>(Offer::unasked), .source = 1, .id = 1, .bytes = 1}});
+  hear({.header = {.verb = Verb::eager, .source = 1, .bytes = 1}, .payload = &payloads[1]});
+  hear(carrying({.verb = Verb::fail}, {Errc::aborted, "the report"}));
+  for (int beat = 0; beat < 5; ++beat) pass(300ms), hear({{.verb = Verb::pong}});
+  REQUIRE(!first.ready());
+
+  SECTION("and so keeps the order") {
+    hear(fill);
+    CHECK(got(first) == 7);
+    CHECK(got(post()) == 8);
+  }
+  SECTION("and if that falls silent, no message is hidden or lost") {
+    pass(1100ms);
+    REQUIRE(first.ready());
+    CHECK_THROWS_WITH(first.throw_error(), "the report");
+    const Request& second = post();
+    pass(600ms);
+    CHECK(got(second) == 8);
+    CHECK_THROWS_WITH(post().throw_error(), "the report");
+    hear(fill);
+    CHECK(got(post()) == 7);
   }
 }
