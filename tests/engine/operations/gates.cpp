@@ -22,7 +22,8 @@ TEST_CASE("the engine does not rest before it has found a gate that fired, among
   const auto run = [&] {
     for (int turns = 0; engine.turn(); ++turns) REQUIRE(turns < 100);
   };
-  run();
+  for (int turns = 0; turns < 100; ++turns) engine.turn();
+  REQUIRE_FALSE(engine.turn());
   fire(900);
   run();
   CHECK(flags[900].released);
