@@ -53,7 +53,7 @@ void PointToPoint::keep(ChannelState& channel, HeldMessage& message) {
     refuse(message.peer, message.envelope.header, reason());
     return drop(message);
   }
-  // One whose GPU never gets there must not hold up either. Its sender settles it, with a fill or a withdraw.
+  // A payload that is not here may never come. The refusal makes its sender settle that, with a fill or a withdraw.
   if (ending && !message.eager() && !std::exchange(message.refused, true)) {
     refuse(message.peer, message.envelope.header, reason());
     message.envelope.header.revocable = true;

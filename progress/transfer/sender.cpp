@@ -28,7 +28,7 @@ void Sender::start(Transfer& transfer) {
   } else {
     transfer.outgoing = true;
     transfer.id = ++last_id_;
-    by_id_.emplace(transfer.id, &transfer);
+    by_id_[transfer.id].transfer = &transfer;
     lifecycle_.open(transfer);
     envelope.header.verb = Verb::rendezvous;
     envelope.header.detail = static_cast<std::uint8_t>(offer_of(transfer.route));
@@ -85,6 +85,7 @@ Sender::Chunk& Sender::make_chunk(int peer, Transfer* transfer) {
   chunk.peer = peer;
   if (transfer == nullptr) return chunk;
   ++transfer->chunks;
+  by_id_.at(transfer->id).chunks.push_back(chunk);
   lifecycle_.start_moving(*transfer->request);
   return chunk;
 }
@@ -124,15 +125,12 @@ void Sender::pull(int peer, const Header& header, Transfer* transfer) {
 /// The send has stopped, or the receive that pulled them has stepped back. Those that no GPU has begun leave empty.
 void Sender::give_up_chunks(const Transfer& transfer) {
   if (transfer.chunks == 0) return;
-  if (const auto line = starved_.find(transfer.peer); line != starved_.end()) {
-    for (auto next = line->second.begin(); next != line->second.end();) {
-      Chunk& chunk = *next++;
-      if (chunk.transfer != &transfer) continue;
-      chunk.hook.unlink();
-      held_.push_back(chunk);
-    }
+  for (Chunk& chunk : by_id_.at(transfer.id).chunks) {
+    chunk.wanted = false;
+    if (!chunk.hook.is_linked() || chunk.copy) continue;
+    chunk.hook.unlink();
+    held_.push_back(chunk);
   }
-  for (Chunk& chunk : held_) chunk.wanted &= chunk.transfer != &transfer;
 }
 
 bool Sender::pump() {
@@ -149,7 +147,8 @@ bool Sender::pump() {
     }
     chunk.hook.unlink();
     chunk.copy.reset();
-    chunk.transfer != nullptr&& chunk.transfer->route == Route::pushed ? send_fill(chunk) : send(chunk);
+    const bool pushed = chunk.transfer != nullptr && chunk.transfer->route == Route::pushed;
+    pushed ? send_fill(chunk) : send(chunk);
     moved = true;
   }
   return (!starved_.empty() && share_out_pinned()) || moved;

@@ -36,7 +36,7 @@ class Sender {
   bool pump();
   [[nodiscard]] Transfer* find(std::uint64_t id) const {
     const auto found = by_id_.find(id);
-    return found != by_id_.end() ? found->second : nullptr;
+    return found != by_id_.end() ? found->second.transfer : nullptr;
   }
   [[nodiscard]] bool idle() const { return chunks_ == 0; }
 
@@ -55,8 +55,13 @@ class Sender {
     bool pinned = false;
     GatePtr copy;
     Hook hook;
+    Hook sibling;
   };
   using Line = List<Chunk, &Chunk::hook>;
+  struct Rendezvous {
+    Transfer* transfer = nullptr;
+    List<Chunk, &Chunk::sibling> chunks;
+  };
 
   Chunk& make_chunk(int peer, Transfer* transfer);
   void push(Transfer& transfer);
@@ -77,7 +82,7 @@ class Sender {
   Credit& credit_;
   Lifecycle& lifecycle_;
   Staging staging_{Staging::Side::send, context_.config.chunk_bytes, context_.size};
-  std::pmr::unordered_map<std::uint64_t, Transfer*> by_id_{&context_.memory};
+  std::pmr::unordered_map<std::uint64_t, Rendezvous> by_id_{&context_.memory};
   std::uint64_t last_id_ = 0;
   /// Waiting for pinned memory, by peer. They get it in the order of their pulls, in which their receives are posted.
   std::pmr::map<int, Line> starved_{&context_.memory};

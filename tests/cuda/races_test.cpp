@@ -126,6 +126,36 @@ TEST_CASE("an abort ends device messages that wait for a kernel, and they stay e
   }
 }
 
+TEST_CASE("an abort amid a thousand small device sends keeps just those that succeeded", "[device][races]") {
+  RacingJob job;
+  constexpr std::size_t messages = 1000;
+  const towline::Comm channel = job.world.channel("many");
+  const Array out(Memory::device, pattern(job.rank, messages));
+  const Array in(Memory::device, Values(messages, -1));
+  std::vector<Future<void>> sends;
+  sends.reserve(messages);
+  for (std::size_t i = 0; i < messages; ++i)
+    sends.push_back(channel.send(out.slice(i, 1), job.next, {.after = towline::immediately}));
+  sends[10].wait();
+  channel.abort("on purpose");
+
+  const Values values = pattern(job.rank, messages);
+  Values sent;
+  for (std::size_t i = 0; i < messages; ++i) {
+    if (has_failed(sends[i])) {
+      expect_error(Errc::aborted, [&] { sends[i].get(); });
+    } else {
+      sent.push_back(values[i]);
+    }
+  }
+  sent.resize(messages, -1);
+  Values expected(messages);
+  when_all(job.world.send(sent, job.next), job.world.recv(expected, job.previous)).get();
+  std::size_t taken = 0;
+  while (taken < messages && !has_failed(channel.recv(in.slice(taken, 1), job.previous))) ++taken;
+  REQUIRE_VALUES(in, expected);
+}
+
 TEST_CASE("a device message waits for both its `follows` and its `after`, and fails with the first",
           "[device][races]") {
   RacingJob job;
