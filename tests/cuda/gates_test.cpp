@@ -287,10 +287,10 @@ TEST_CASE("a gate is seen to fire among hundreds that have not", "[device][gates
   const gpu::Stream slow_stream;
   const gpu::Stream quick_stream;
   const std::array out{job.rank};
-  std::vector<Future<void>> done;
+  std::vector<Future<void>> done(400);
   Hold slow(slow_stream.get());
   Hold quick(quick_stream.get());
-  for (int i = 0; i < 400; ++i) done.push_back(job.world.send(out, job.next, {.tag = 1, .after = slow_stream.get()}));
+  for (Future<void>& sent : done) sent = job.world.send(out, job.next, {.tag = 1, .after = slow_stream.get()});
   done.push_back(job.world.send(out, job.next, {.after = quick_stream.get()}));
   const auto first = job.world.recv_message(job.previous);
   REQUIRE_FALSE(overtakes(done.back(), quick));
