@@ -31,6 +31,19 @@ note_ctest_outcomes() {
     }'
 }
 
+# note_left_out [group...]
+# Reads ctest's list, and notes those that have not run. CMake lists a group only if the machine has what it needs.
+note_left_out() {
+  local listed name
+  listed=$(awk '$2 ~ /^#/ { print $3 }')
+  for name in $listed; do
+    grep -qF " $name" "$GPU_OUTCOMES" || echo "skipped $name (left out)" >>"$GPU_OUTCOMES"
+  done
+  for name in "$@"; do
+    [[ $listed = *gpu.$name.* ]] || echo "skipped gpu.$name (not on this machine)" >>"$GPU_OUTCOMES"
+  done
+}
+
 # gpu_report LAUNCHER [line...]
 # It fails if anything failed, or nothing passed. What several ranks have listed counts once, by the worst.
 gpu_report() {
