@@ -51,28 +51,15 @@ INLINE T combine(T a, T b) {
   }
 }
 
-/// A partial sum of float16 for `avg` is stored divided by this, so that it cannot overflow. Being a power of two, it
-/// costs no precision.
-float scale_of(int ranks) { return static_cast<float>(std::bit_ceil(static_cast<unsigned>(ranks))); }
-
-/// `Element` is the type that the user gave, and `T` the type that it has in these arrays.
-template <Op op, class Element, class T>
+template <Op op, class T>
 INLINE void loop(T* to, const T* first, const T* second, std::size_t count, Shares shares) {
-  using Wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-  const bool last = shares.first + shares.second == shares.total;
-  if constexpr (op == Op::avg && std::is_same_v<Element, float16>) {
-    const float a = scale_of(shares.first);
-    const float b = scale_of(shares.second);
-    const float divisor = last ? static_cast<float>(shares.total) : scale_of(shares.first + shares.second);
+  if (op == Op::avg && shares.first + shares.second == shares.total) {
+    const auto divisor = static_cast<decltype(T{} + 0)>(shares.total);
 #pragma omp simd
-    for (std::size_t i = 0; i < count; ++i) to[i] = combine<Op::sum, float>(first[i] * a, second[i] * b) / divisor;
-  } else if (op == Op::avg && last) {
-    const auto divisor = static_cast<decltype(Wide{} + 0)>(shares.total);
-#pragma omp simd
-    for (std::size_t i = 0; i < count; ++i) to[i] = static_cast<Wide>(combine<op, Wide>(first[i], second[i]) / divisor);
+    for (std::size_t i = 0; i < count; ++i) to[i] = static_cast<T>(combine<op, T>(first[i], second[i]) / divisor);
   } else {
 #pragma omp simd
-    for (std::size_t i = 0; i < count; ++i) to[i] = combine<op, Wide>(first[i], second[i]);
+    for (std::size_t i = 0; i < count; ++i) to[i] = combine<op, T>(first[i], second[i]);
   }
 }
 
@@ -114,7 +101,7 @@ INLINE const float* as_floats(const T* data, bool wide, std::size_t first, std::
 template <class Set, Op op, class T>
 INLINE void reduce(T* to, const T* first, const T* second, std::size_t count, Shares shares) {
   if constexpr (std::is_arithmetic_v<T>) {
-    loop<op, T>(to, first, second, count, shares);
+    loop<op>(to, first, second, count, shares);
   } else {
     constexpr std::size_t block = 512;
     alignas(64) std::array<float, block> a;
@@ -122,8 +109,8 @@ INLINE void reduce(T* to, const T* first, const T* second, std::size_t count, Sh
     if (shares.wide_second) count /= 2;
     for (std::size_t done = 0; done < count; done += block) {
       const std::size_t now = std::min(block, count - done);
-      loop<op, T>(a.data(), as_floats<Set>(first, shares.wide_first, done, now, a.data()),
-                  as_floats<Set>(second, shares.wide_second, done, now, b.data()), now, shares);
+      loop<op>(a.data(), as_floats<Set>(first, shares.wide_first, done, now, a.data()),
+               as_floats<Set>(second, shares.wide_second, done, now, b.data()), now, shares);
       if (shares.wide_result) {
         std::copy_n(a.data(), now, reinterpret_cast<float*>(to) + done);
       } else if constexpr (std::is_same_v<T, float16>) {

@@ -27,26 +27,32 @@ void direct_all_to_all(Planner& p, const Blocks& sent, const Blocks& received) {
   p.copy(out + received.start(p.rank), in + sent.start(p.rank), sent.count(p.rank));
 }
 
-/// Each rank collects its own block of `source` from all the others, one a round, into `result`. Short floats add up in
-/// `sums`, and are rounded once.
-void direct_reduce_scatter(Planner& p, const Pieces& source, Place result, Place sums) {
-  const Place partial = p.shape.short_floats ? sums : result;
+/// Each rank collects its own block of `source` from all the others, one a round, into `result`. Short floats add up
+/// in `result` if that is wide, or else in their own block if that is, or else at the start of the wide area.
+void direct_reduce_scatter(Planner& p, const Pieces& source, Place result) {
   std::size_t done = 0;
-  if (p.size == 1)
-    source(0, 1, [&](Place from, std::size_t count) { p.copy(result + done, from, count), done += count; });
+  const auto partial_for = [&](Place own) {
+    if (!p.widens() || result.area == Area::wide) return result + done;
+    return own.area == Area::wide ? own : wide + done;
+  };
+  if (p.size == 1) {
+    source(0, 1, [&](Place from, std::size_t count) {
+      p.copy(result + done, from, count);
+      done += count;
+    });
+  }
   for (int d = 1, mine = p.weight(p.rank); d < p.size; ++d) {
     const int theirs = p.weight(p.wrap(p.rank - d));
     done = 0;
     source(p.wrap(p.rank + d), 1, [&](Place from, std::size_t count) { p.send(p.rank + d, from, count); });
     source(p.rank, 1, [&](Place own, std::size_t count) {
-      p.reduce(p.rank - d, (d + 1 == p.size ? result : partial) + done, d == 1 ? own : partial + done, count, mine,
-               theirs);
+      const Place partial = partial_for(own);
+      p.reduce(p.rank - d, d + 1 == p.size ? result + done : partial, d == 1 ? own : partial, count, mine, theirs);
       done += count;
     });
     mine += theirs;
     p.end_round();
   }
-  if (p.shape.short_floats && p.size > 2) p.need_wide(sums.offset + done);
 }
 
 /// A reduce-scatter and a gather. Only the root's data may change, so it goes a slice at a time through scratch.

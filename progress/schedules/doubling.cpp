@@ -8,7 +8,7 @@ namespace towline::schedules {
 
 /// From `source` into `result` on every rank. Ranks beyond the largest power of two hand their
 /// data to a partner and get the result from it. It alternates between two copies, since one is being sent.
-/// Partial results of short floats are wide, on the wire too.
+/// Partial results of short floats are wide, on the wire too. They take the first `2 * count` elements of that area.
 void doubling_reduce(Planner& p, Place source, Place result, std::size_t count) {
   const int core = static_cast<int>(std::bit_floor(static_cast<unsigned>(p.size)));
   const int extras = p.size - core;
@@ -19,14 +19,14 @@ void doubling_reduce(Planner& p, Place source, Place result, std::size_t count) 
     return p.receive(p.rank - core, result, count);
   }
 
-  const bool widens = p.shape.short_floats && p.size > 2;
-  p.need_scratch((core > 2 && !widens ? 2 : 1) * count);
-  if (widens) p.need_wide(2 * count);
-  const auto partial = [&](int copy) { return (widens ? wide : scratch) + copy * count; };
-  Place current = p.rank < extras ? partial(0) : scratch;
+  p.need_scratch((core > 2 && !p.widens() ? 2 : 1) * count);
+  const auto partial = [&](int copy) { return (p.widens() ? wide : scratch) + copy * count; };
+  Place current = source;
   if (p.rank < extras) {
+    current = partial(0);
     p.reduce(p.rank + core, current, source, count, p.weight(p.rank), p.weight(p.rank + core));
-  } else {
+  } else if (source.area != Area::wide) {
+    current = scratch;
     p.copy(current, source, count);
   }
   const auto ranks_behind = [&](int rank, int d) {
@@ -38,8 +38,7 @@ void doubling_reduce(Planner& p, Place source, Place result, std::size_t count) 
     const Place next = 2 * d == core ? result : partial(copy);
     p.end_round();
     p.send(peer, current, count);
-    p.reduce(peer, next, current, count, ranks_behind(p.rank, d), ranks_behind(peer, d),
-             widens && (d > 1 || peer < extras));
+    p.reduce(peer, next, current, count, ranks_behind(p.rank, d), ranks_behind(peer, d));
     current = next;
   }
   p.end_round();

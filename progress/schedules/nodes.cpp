@@ -36,6 +36,8 @@ struct Layers {
     return ranks;
   }
   [[nodiscard]] bool carries() const { return local.rank < carriers; }
+  /// Whether this node's sum is a partial result in the wide type. One rank's data is not, nor is the only node's sum.
+  [[nodiscard]] bool has_wide_sums() const { return local.widens() && local.size > 1 && across.size > 1; }
 
   /// Rounds up to whole cache lines, whatever the type.
   [[nodiscard]] std::size_t aligned(std::size_t count, std::size_t parts) const {
@@ -84,11 +86,14 @@ struct Layers {
   Planner across;  ///< For a carrier.
 };
 
-/// In place. It may leave anything in the other blocks.
-void reduce_own_block(Planner& group, const Blocks& blocks, Place data, Place sums) {
+/// It may leave anything in the other blocks of `data`. Unless `group` widens, `result` must be its own block there.
+void reduce_own_block(Planner& group, const Blocks& blocks, Place data, Place result) {
   const Pieces pieces = pieces_of(blocks, data);
-  if (!group.shape.short_floats) return bruck_reduce_scatter(group, pieces);
-  if (group.size > 1) direct_reduce_scatter(group, pieces, data + blocks.start(group.rank), sums);
+  if (!group.widens()) {
+    bruck_reduce_scatter(group, pieces);
+  } else if (group.size > 1) {
+    direct_reduce_scatter(group, pieces, result);
+  }
 }
 
 }  // namespace
@@ -109,9 +114,10 @@ void nodes_small_broadcast(Planner& p, std::size_t count) {
 
 void nodes_small_reduce(Planner& p, Place source, Place result, std::size_t count) {
   Layers layers(p);
-  doubling_reduce(layers.local, source, result, count);
+  const Place node_sum = layers.has_wide_sums() ? wide + 2 * count : result;
+  doubling_reduce(layers.local, source, node_sum, count);
   p.end_round();
-  if (layers.local.rank == 0) doubling_reduce(layers.across, result, result, count);
+  if (layers.local.rank == 0) doubling_reduce(layers.across, node_sum, result, count);
   p.end_round();
   tree_broadcast(layers.local, result, count);
 }
@@ -119,15 +125,21 @@ void nodes_small_reduce(Planner& p, Place source, Place result, std::size_t coun
 void nodes_all_reduce(Planner& p) {
   Layers layers(p);
   const std::size_t width = layers.slice_count();
+  const std::size_t room = layers.aligned(std::min(width, p.n), layers.carriers);
+  const auto share_of = [&](Slice slice) {
+    return out + slice.start + layers.cut(slice.count, layers.carriers).start(layers.local.rank);
+  };
+  const auto node_sums_of = [&](Slice slice) {
+    return layers.has_wide_sums() ? wide + slice.turn * room : share_of(slice);
+  };
   const auto within = [&](Slice slice) {
-    reduce_own_block(layers.local, layers.cut(slice.count, layers.carriers), out + slice.start, wide);
+    reduce_own_block(layers.local, layers.cut(slice.count, layers.carriers), out + slice.start, node_sums_of(slice));
   };
   const auto between = [&](Slice slice) {
-    const Blocks shares = layers.cut(slice.count, layers.carriers);
-    const Place own = out + slice.start + shares.start(layers.local.rank);
-    const Blocks blocks = layers.cut(shares.count(layers.local.rank), layers.across.size);
-    reduce_own_block(layers.across, blocks, own, wide + layers.aligned(std::min(width, p.n), layers.carriers));
-    bruck_all_gather(layers.across, pieces_of(blocks, own));
+    const std::size_t share = layers.cut(slice.count, layers.carriers).count(layers.local.rank);
+    const Blocks blocks = layers.cut(share, layers.across.size);
+    reduce_own_block(layers.across, blocks, node_sums_of(slice), share_of(slice) + blocks.start(layers.node));
+    bruck_all_gather(layers.across, pieces_of(blocks, share_of(slice)));
   };
   const auto spread = [&](Slice slice) {
     bruck_all_gather(layers.local, pieces_of(layers.cut(slice.count, layers.carriers), out + slice.start));
@@ -176,13 +188,16 @@ void nodes_reduce(Planner& p) {
   const std::size_t width = layers.slice_count();
   const std::size_t room = layers.aligned(std::min(width, p.n), layers.carriers);
   if (layers.carries()) p.need_scratch(3 * room);
+  const Place node_sums = layers.has_wide_sums() ? wide : scratch;
   const auto within = [&](Slice slice) {
     direct_reduce_scatter(layers.local, pieces_of(layers.cut(slice.count, layers.carriers), out + slice.start),
-                          scratch + slice.turn * room);
+                          node_sums + slice.turn * room);
   };
   const auto between = [&](Slice slice) {
     const std::size_t share = layers.cut(slice.count, layers.carriers).count(layers.local.rank);
-    reduce_own_block(layers.across, layers.cut(share, layers.across.size), scratch + slice.turn * room, wide + room);
+    const Blocks blocks = layers.cut(share, layers.across.size);
+    reduce_own_block(layers.across, blocks, node_sums + slice.turn * room,
+                     scratch + slice.turn * room + blocks.start(layers.node));
   };
   const auto to_root = [&](Slice slice) {
     const Blocks shares = layers.cut(slice.count, layers.carriers);
@@ -212,27 +227,26 @@ void nodes_reduce_scatter(Planner& p) {
   const Blocks ranks(served, p.schedule.steps.get_allocator().resource());
   const std::size_t room = ranks.start(nodes) * width;
   p.need_scratch(3 * room);
-  const auto sums_of = [&](Slice slice, int node) {
-    return scratch + slice.turn * room + ranks.start(node) * slice.count;
-  };
+  const auto offset_of = [&](Slice slice, int node) { return slice.turn * room + ranks.start(node) * slice.count; };
+  const Place node_sums = layers.has_wide_sums() ? wide : scratch;
 
   const auto within = [&](Slice slice) {
     const Pieces source = [&](int carrier, int /*length*/, const Visit& visit) {
       for (int node = 0; node < nodes; ++node)
         layers.each_served(node, carrier, [&](int rank, int) { visit(in + rank * p.n + slice.start, slice.count); });
     };
-    direct_reduce_scatter(local, source, sums_of(slice, 0));
+    direct_reduce_scatter(local, source, node_sums + offset_of(slice, 0));
   };
   const auto between = [&](Slice slice) {
     const Pieces source = [&](int node, int /*length*/, const Visit& visit) {
-      visit(sums_of(slice, node), served[node] * slice.count);
+      visit(node_sums + offset_of(slice, node), served[node] * slice.count);
     };
-    if (nodes > 1) direct_reduce_scatter(layers.across, source, sums_of(slice, layers.node), wide + room);
+    if (nodes > 1) direct_reduce_scatter(layers.across, source, scratch + offset_of(slice, layers.node));
   };
   const auto hand_out = [&](Slice slice) {
     const int carrier = local.rank % layers.carriers;
     layers.each_served(layers.node, carrier, [&](int /*rank*/, int index) {
-      const Place from = sums_of(slice, layers.node) + index / layers.carriers * slice.count;
+      const Place from = scratch + offset_of(slice, layers.node) + index / layers.carriers * slice.count;
       if (local.rank == carrier)
         index == carrier ? local.copy(out + slice.start, from, slice.count) : local.send(index, from, slice.count);
       if (local.rank == index && index != carrier) local.receive(carrier, out + slice.start, slice.count);

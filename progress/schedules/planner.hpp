@@ -70,21 +70,30 @@ struct Planner {
   }
   [[nodiscard]] int wrap(int peer) const { return (peer % size + size) % size; }
 
+  [[nodiscard]] bool widens() const { return shape.short_floats; }
+
   void add(Step step) {
     step.peer = ranks.empty() ? wrap(step.peer) : ranks[wrap(step.peer)];
     step.round = schedule.round;
+    if (step.to.area == Area::wide && step.count > 0) {
+      schedule.wide_count = std::max(schedule.wide_count, step.to.offset + step.count);
+    }
     schedule.steps.push_back(step);
   }
   void send(int peer, Place from, std::size_t count) { add({Step::Action::send, peer, count, from}); }
-  void receive(int peer, Place to, std::size_t count) { add({Step::Action::receive, peer, count, {}, to}); }
+  void receive(int peer, Place to, std::size_t count) {
+    const bool is_wide = to.area == Area::wide;
+    add({Step::Action::receive, peer, count, {}, to, {.wide_second = is_wide, .wide_result = is_wide}});
+  }
   /// `from` stands for `mine` ranks so far, and the peer's message for `theirs`.
-  void reduce(int peer, Place to, Place from, std::size_t count, int mine, int theirs, bool wide_message = false) {
-    add({Step::Action::reduce,
-         peer,
-         count,
-         from,
-         to,
-         {mine, theirs, shape.size, from.area == Area::wide, wide_message, to.area == Area::wide}});
+  void reduce(int peer, Place to, Place from, std::size_t count, int mine, int theirs) {
+    const Shares shares{.first = mine,
+                        .second = theirs,
+                        .total = shape.size,
+                        .wide_first = from.area == Area::wide,
+                        .wide_second = widens() && theirs > 1,
+                        .wide_result = to.area == Area::wide};
+    add({Step::Action::reduce, peer, count, from, to, shares});
   }
   void copy(Place to, Place from, std::size_t count) {
     if (count > 0) add({Step::Action::copy, rank, count, from, to});
@@ -94,7 +103,6 @@ struct Planner {
   void pace(int nth) {
     if (nth % 8 == 0) end_round();
   }
-  void need_wide(std::size_t count) { schedule.wide_count = std::max(schedule.wide_count, count); }
   void need_scratch(std::size_t count) { schedule.scratch_count = std::max(schedule.scratch_count, count); }
 
   /// A send and a receive across `distance`. Done for every power of two, they carry word from everyone to everyone.
@@ -138,7 +146,7 @@ void ring_broadcast(Planner& p);
 void direct_gather(Planner& p, const Blocks& blocks);
 void direct_scatter(Planner& p, const Blocks& blocks);
 void direct_all_to_all(Planner& p, const Blocks& sent, const Blocks& received);
-void direct_reduce_scatter(Planner& p, const Pieces& source, Place result, Place sums = wide);
+void direct_reduce_scatter(Planner& p, const Pieces& source, Place result);
 void direct_reduce(Planner& p);
 void nodes_small_broadcast(Planner& p, std::size_t count);
 void nodes_small_reduce(Planner& p, Place source, Place result, std::size_t count);

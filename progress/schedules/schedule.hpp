@@ -63,7 +63,8 @@ struct Shape {
   /// bit.
   std::size_t cached_count = 0;
   const Placement* placement = nullptr;  ///< Null unless `Config::node_aware`.
-  bool short_floats = false;             ///< It reduces 16-bit floats, and rounding a partial result would lose bits.
+  /// It adds or multiplies 16-bit floats. Every result that stands for several ranks, but not for all, is then wide.
+  bool short_floats = false;
 };
 
 /// A pure function of its shape. In every schedule each rank hears from every other, directly or not, before it ends;

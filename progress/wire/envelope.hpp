@@ -13,7 +13,7 @@
 namespace towline {
 
 /// Start-up compares it across ranks. Raise it with any change to an envelope, a schedule, a segment or a channel's id.
-inline constexpr std::uint64_t protocol_version = 6;
+inline constexpr std::uint64_t protocol_version = 7;
 
 /// What an envelope says, and the fields of the header that it uses.
 enum class Verb : std::uint8_t {

@@ -1,6 +1,7 @@
 add_executable(towline-test-api
   job.cpp arguments.cpp cancel.cpp chains.cpp channels.cpp closing.cpp collectives.cpp diagnosis.cpp futures.cpp leaving.cpp
-  messages.cpp outcomes.cpp records.cpp reductions.cpp runtime.cpp settings.cpp short_floats.cpp two_hosts.cpp)
+  messages.cpp outcomes.cpp partial_sums.cpp records.cpp reductions.cpp runtime.cpp settings.cpp
+  two_hosts.cpp)
 set_target_properties(towline-test-api PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(towline-test-api PRIVATE towline::towline towline_test_main MPI::MPI_CXX Boost::headers)
 # Optimising Catch2's assertions takes far longer than running them. The time goes to the library and to job.cpp.
@@ -30,6 +31,10 @@ towline_add_test(api.mixed RANKS 2 COMMAND ${api} "[sweep]" : -n 1 env TOWLINE_S
   ENVIRONMENT ${towline_shared_mpi})
 towline_add_test(api.nodes RANKS 5 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-hosts a,b,a,b,a ${api} "[sweep]"
   ENVIRONMENT ${towline_shared_mpi} TOWLINE_CHUNK_BYTES=16KiB TOWLINE_SMALL_COLLECTIVE_BYTES=1KiB)
+# Even the partial sums of small data take several chunks here.
+towline_add_test(api.partial_sums RANKS 6
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-hosts a,b,a,b,a,b ${api} "*float16*,*short floats*"
+  ENVIRONMENT ${towline_shared_mpi} TOWLINE_EAGER_BYTES=16 TOWLINE_CHUNK_BYTES=256 TOWLINE_SMALL_COLLECTIVE_BYTES=1KiB)
 add_test(NAME api.two_hosts COMMAND ${PROJECT_SOURCE_DIR}/tests/endings/two-hosts ${api} [hosts])
 set_tests_properties(api.two_hosts PROPERTIES TIMEOUT 60 SKIP_RETURN_CODE 77 ENVIRONMENT MPIEXEC=${MPIEXEC_EXECUTABLE})
 # It needs 5 GiB.

@@ -14,9 +14,9 @@ using namespace towline;
 namespace {
 
 template <class T>
-T combined(Op op, T a, T b, Shares shares = {}) {
+T combined(Op op, T a, T b) {
   T result{};
-  kernel_for(detail::type_of<T>(), op)(&result, &a, &b, sizeof(T), shares);
+  kernel_for(detail::type_of<T>(), op)(&result, &a, &b, sizeof(T), {});
   return result;
 }
 
@@ -92,6 +92,5 @@ TEST_CASE("kernels treat the edge cases as documented") {
   CHECK(combined(Op::avg, -3, -4) == -3);
   CHECK(combined(Op::sum, true, true));
   CHECK(!combined(Op::bit_xor, true, true));
-  const float16 pair = combined<float16>(Op::avg, 60000, 60000, {1, 1, 3});
-  CHECK(static_cast<float>(combined<float16>(Op::avg, pair, 60000, {2, 1, 3})) == 60000);
+  CHECK(static_cast<float>(combined<float16>(Op::avg, 60000, 60000)) == 60000);
 }

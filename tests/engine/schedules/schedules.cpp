@@ -22,7 +22,6 @@ using Action = Step::Action;
 struct Symbol {
   std::uint32_t sum = 0;
   int inputs = 0;
-  int roundings = 0;  ///< On the longest way here, if it were a short float.
   bool operator==(const Symbol& other) const { return sum == other.sum && inputs == other.inputs; }
 };
 
@@ -110,7 +109,9 @@ class Player {
       if (!from.empty() && from.data() != to.data()) uses.emplace_back(from.data(), from.data() + from.size(), false);
       if (!to.empty()) uses.emplace_back(to.data(), to.data() + to.size(), true);
       insist(to.empty() || step.to.area != Area::in, "a step writes to the input");
-      if (step.action == Action::copy) std::ranges::copy(from, to.begin());
+      if (step.action != Action::copy) continue;
+      insist(step.from.area != Area::wide && step.to.area != Area::wide, "a copy cannot be wide");
+      std::ranges::copy(from, to.begin());
     } while (next_ < schedule.steps.size() && schedule.steps[next_].round == schedule.steps[next_ - 1].round);
 
     std::set<int> peers;
@@ -131,18 +132,23 @@ class Player {
   void take(const Step& step, std::span<const Symbol> message) {
     insist(message.size() == step.count, "a send and its receive differ in size");
     const auto to = at(step.to, step.count);
-    if (step.action == Action::receive) return void(std::ranges::copy(message, to.begin()));
+    if (step.action == Action::receive) {
+      const bool wide = step.to.area == Area::wide;
+      insist(step.shares.wide_second == wide && step.shares.wide_result == wide, "a message lands in another width");
+      std::ranges::copy(message, to.begin());
+      return;
+    }
     const auto operand = at(step.from, step.count);
     for (std::size_t i = 0; i < step.count; ++i) {
       const Shares& shares = step.shares;
       const int inputs = operand[i].inputs + message[i].inputs;
       insist((inputs == case_.size) == (shares.first + shares.second == shares.total),
              "avg would divide at the wrong step");
-      if (case_.short_floats)
+      if (case_.short_floats) {
         insist(operand[i].inputs == shares.first && message[i].inputs == shares.second, "wrong shares for avg");
-      const int roundings = std::max(operand[i].roundings, message[i].roundings) + (shares.wide_result ? 0 : 1);
-      most_roundings = std::max(most_roundings, roundings);
-      to[i] = {operand[i].sum + message[i].sum, inputs, roundings};
+        insist(shares.wide_result == (inputs < case_.size), "a partial result is narrowed, or the whole is not");
+      }
+      to[i] = {operand[i].sum + message[i].sum, inputs};
     }
   }
 
@@ -172,7 +178,6 @@ class Player {
   std::bitset<1024> heard_at_start;
   std::size_t rounds = 0;
   std::size_t sent = 0;
-  int most_roundings = 0;
 
  private:
   const Case& case_;
@@ -226,8 +231,6 @@ void play(const Case& c) {
     player.check_result(total, offsets);
     for (int from = 0; from < c.size; ++from) offsets[from] += c.block(from, rank);
 
-    const bool layered = c.placement != nullptr && c.placement->layered();
-    if (c.short_floats) insist(player.most_roundings <= (layered ? 2 : 1), "short floats are rounded too often");
     if (c.placement != nullptr || c.short_floats) continue;
     const std::size_t size = c.size;
     if (c.small && (!has_counts(c.kind) || c.kind == Kind::all_gather_v))
@@ -278,7 +281,7 @@ std::size_t busiest_link(Kind kind, const Placement& placement, std::size_t coun
 
 }  // namespace
 
-TEST_CASE("every schedule is right on any placement, and rounds short floats at most twice") {
+TEST_CASE("every schedule is right on any placement, and narrows no partial result") {
   for (std::uint64_t seed = 0; seed < 150; ++seed) {
     const int size = 1 + static_cast<int>(mix(seed, 1) % (seed < 140 ? 12 : 40));
     const Placement placement = random_placement(size, 1 + static_cast<int>(mix(seed, 2) % 6), seed);
@@ -309,8 +312,9 @@ TEST_CASE("no more crosses a link than must") {
     const std::size_t of_others = all / nodes * (nodes - 1);
     for (const bool short_floats : {false, true}) {
       INFO(size << " ranks on " << nodes << " nodes, short floats " << short_floats);
-      CHECK(busiest_link(Kind::all_reduce, placement, all, short_floats) <= 2.02 * of_others);
-      CHECK(busiest_link(Kind::reduce_scatter, placement, block, short_floats) == of_others);
+      const std::size_t partial_sums = short_floats ? 2 * of_others : of_others;
+      CHECK(busiest_link(Kind::all_reduce, placement, all, short_floats) <= 1.01 * (partial_sums + of_others));
+      CHECK(busiest_link(Kind::reduce_scatter, placement, block, short_floats) == partial_sums);
     }
     CHECK(busiest_link(Kind::all_gather, placement, block, false) == of_others);
     CHECK(busiest_link(Kind::broadcast, placement, all, false) == all);
