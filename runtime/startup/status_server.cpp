@@ -2,9 +2,12 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <sys/eventfd.h>
 
 #include <set>
 #include <system_error>
+
+#include "progress/base/assert.hpp"
 
 namespace towline {
 namespace {
@@ -40,6 +43,8 @@ StatusServer::StatusServer(const StatusAddress& address, std::span<const Process
                            const Log& log)
     : processes_(processes), desk_(desk) {
   try {
+    stop_ = Descriptor(eventfd(0, EFD_CLOEXEC));
+    if (stop_.get() < 0) throw std::system_error(errno, std::generic_category());
     {
       const std::lock_guard lock(listeners().mutex);
       Descriptor socket = open_status_socket();
@@ -55,10 +60,12 @@ StatusServer::StatusServer(const StatusAddress& address, std::span<const Process
 }
 
 StatusServer::~StatusServer() {
-  stopping_ = true;
   desk_.close();
-  shutdown(listener_.get(), SHUT_RDWR);  // This ends the thread's poll.
-  if (thread_.joinable()) thread_.join();
+  if (thread_.joinable()) {
+    const int result = eventfd_write(stop_.get(), 1);
+    TOWLINE_ASSERT(result == 0);
+    thread_.join();
+  }
   const std::lock_guard lock(listeners().mutex);
   listeners().open.erase(listener_.get());
   listener_ = Descriptor();
@@ -66,11 +73,11 @@ StatusServer::~StatusServer() {
 
 void StatusServer::serve() {
   become_background_thread("towline-status");
-  while (!stopping_) {
-    std::vector<pollfd> watched{{listener_.get(), POLLIN, 0}};
+  for (;;) {
+    std::vector<pollfd> watched{{listener_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}};
     for (const Client& client : clients_) watched.push_back({client.socket.get(), POLLOUT, 0});
     const bool called = poll(watched.data(), watched.size(), -1) < 0 || watched[0].revents != 0;
-    if (stopping_) return;
+    if (watched[1].revents != 0) return;
     if (called) welcome();
     std::erase_if(clients_, write_to);
     if (called) std::this_thread::sleep_for(10ms);  // A flood gets little of the CPU.

@@ -35,10 +35,11 @@ class StatusServer {
   std::span<const ProcessId> processes_;
   StatusDesk& desk_;
   Descriptor listener_;
+  /// An eventfd that ends the thread. Shutting the listener down would not end its `poll` on every kernel.
+  Descriptor stop_;
   std::deque<Client> clients_;
   std::shared_ptr<const std::string> answer_;
   Time answered_at_{};
-  std::atomic<bool> stopping_{false};  ///< Publishes nothing.
   std::thread thread_;
 };
 
