@@ -27,8 +27,8 @@ bool is_awaited() { return yielding_waiters.load(std::memory_order_relaxed) > 0;
 
 }  // namespace
 
-Pacer::Pacer(const Config& config, Inbox& inbox, Transport& transport)
-    : config_(config), inbox_(inbox), transport_(transport) {
+Pacer::Pacer(const Config& config, Inbox& inbox, Transport& transport, const StatusDesk& desk)
+    : config_(config), inbox_(inbox), transport_(transport), desk_(desk) {
   cpu_set_t cpus;
   shares_only_core_ = config.progress_cpu < 0 && sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1;
 }
@@ -70,7 +70,7 @@ Time Pacer::time_to_poll(const Activity& engine, Time idle, bool beside_compute)
 void Pacer::sleep(Time span) {
   Doorbell& bell = doorbell();
   const std::uint32_t marked = bell.mark();
-  if (inbox_.has_news() || transport_.has_news()) return;
+  if (inbox_.has_news() || transport_.has_news() || desk_.has_question()) return;
   if (const std::uint64_t news = gate_news.load(); std::exchange(gate_news_, news) != news) return;
   if (!shares_only_core_) return bell.wait(marked, span);
   const Time start = steady_now();

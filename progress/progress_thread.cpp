@@ -97,7 +97,7 @@ void ProgressThread::loop(Engine& engine, Context& context, Transport& transport
   Time last_turn = steady_now();
   Config pace = config_;
   pace.spin &= !engine.over();
-  Pacer pacer(pace, inbox_, transport);
+  Pacer pacer(pace, inbox_, transport, desk_);
   for (std::uint64_t turns = 1; !done(); ++turns) {
     const Time now = steady_now();
     context.now += std::min(now - std::exchange(last_turn, now), longest_turn);

@@ -30,6 +30,8 @@ class StatusDesk {
 
   // For the progress thread.
 
+  /// For the look that follows marking the doorbell, so it is sequentially consistent.
+  [[nodiscard]] bool has_question() const { return wanted_.load(); }
   bool take_question() { return wanted_.load(std::memory_order_relaxed) && wanted_.exchange(false); }
 
   void answer(std::span<const Reply> replies) {

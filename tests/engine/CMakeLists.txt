@@ -2,7 +2,7 @@
 add_executable(engine-tests
   base/recycler.cpp base/text.cpp base/turnstile.cpp
   wire/envelopes.cpp wire/kinds.cpp kernels/copy.cpp kernels/reduce.cpp device/naps.cpp transport/outbox.cpp transport/shm.cpp
-  schedules/schedules.cpp
+  schedules/schedules.cpp pacer.cpp
   request/lifecycle.cpp transfer/fair_queue.cpp transfer/receiver.cpp transfer/route.cpp transfer/sender.cpp
   transfer/staging.cpp operations/gates.cpp operations/matcher.cpp operations/overlaps.cpp status/diagnosis.cpp supervision/failures.cpp
   supervision/shutdown.cpp supervision/timeouts.cpp supervision/trace.cpp)
