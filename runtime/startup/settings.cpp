@@ -171,11 +171,27 @@ struct Choice {
   }
 };
 
+/// A file to write, or empty for none. People take such a setting for a switch, and must not get a file named `true`.
 struct Path {
-  static std::string expected() { return "a path"; }
-  static bool allows(const std::string& /*value*/) { return true; }
+  static std::string expected() {
+    return "a path without quotes, such as run.json; a name that reads like a switch or a number needs ./ before it";
+  }
+  static bool allows(const std::string& value) {
+    if (value.empty()) return true;
+    constexpr std::array<std::string_view, 10> near_switches{"none", "y",      "n",       "t",       "f",
+                                                             "all",  "enable", "enabled", "disable", "disabled"};
+    const std::string word = lower_case(value);
+    const bool is_switch =
+        Switch::parse(word).has_value() || std::ranges::find(near_switches, word) != near_switches.end();
+    const bool is_quoted = value.starts_with('"') || value.starts_with('\'');
+    return !is_switch && !is_quoted && !whole_number(word);
+  }
   static std::string show(const std::string& value) { return value; }
-  static std::optional<std::string> parse(std::string_view text) { return std::string(text); }
+  static std::optional<std::string> parse(std::string_view text) {
+    const std::string word = lower_case(std::string(text));
+    const bool off = Switch::parse(word) == false || word == "none";
+    return off ? std::string() : std::string(text);
+  }
 };
 
 int usable_cpus() {

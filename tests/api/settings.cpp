@@ -1,6 +1,7 @@
 // Settings: how they are read, checked, and compared across ranks.
 
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <set>
 
@@ -72,6 +73,44 @@ TEST_CASE("a point in a size or a count is never taken to cut the number short",
     REQUIRE(config_with("TOWLINE_MAX_PENDING", text).max_pending == std::stod(text));
   }
   REQUIRE(config_with("TOWLINE_EAGER_BYTES", "1.125 KiB").eager_bytes == 1152);
+}
+
+TEST_CASE("a path that is typed like a switch is off or refused, and names no file", "[settings]") {
+  const std::filesystem::path before = std::filesystem::current_path();
+  std::string folder = std::filesystem::temp_directory_path() / "towline-settings-XXXXXX";
+  REQUIRE(mkdtemp(folder.data()) != nullptr);
+  std::filesystem::current_path(folder);
+  for (const char* text : {"false", "False", "FALSE", " off ", "OFF\r", "no", "No", "0", "None"}) {
+    CAPTURE(text);
+    const Environment environment("TOWLINE_TRACE", text);
+    CHECK(Runtime({.trace = "from the program.json"}).config().trace.empty());
+  }
+  for (const char* text :
+       {"1", "true", "True", " ON", "yes", "2", "y", "N", "enabled", "Disable", "'off'", "\"a.json\""}) {
+    CAPTURE(text);
+    expect_error(Errc::invalid_argument, [&] { config_with("TOWLINE_TRACE", text); }, {"TOWLINE_TRACE", "a path"});
+  }
+  expect_error(Errc::invalid_argument, [] { const Runtime runtime({.trace = "true"}); }, {"Config::trace", "a path"});
+  CHECK(std::filesystem::is_empty(folder));
+
+  for (const char* text : {"./false", "1.json", "Off.json", "no trace"}) {
+    CHECK(config_with("TOWLINE_TRACE", text).trace == text);
+    CHECK(std::filesystem::exists(text));
+  }
+  std::filesystem::current_path(before);
+  std::filesystem::remove_all(folder);
+}
+
+TEST_CASE("a setting that is no switch refuses a switch's words", "[settings]") {
+  for (const auto& setting : towline::describe({})) {
+    const std::string& name = setting.first;
+    if (setting.second == "true" || setting.second == "false") continue;
+    std::vector<const char*> words{"true", "yes", "on"};
+    if (name != "TOWLINE_TRACE") words.insert(words.end(), {"false", "no"});
+    for (const char* word : words) {
+      expect_error(Errc::invalid_argument, [&] { config_with(name.c_str(), word); }, {name, word, "must be"});
+    }
+  }
 }
 
 TEST_CASE("a bad setting is an error that names its variable", "[settings]") {
