@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <map>
 #include <set>
 #include <stdexcept>
@@ -110,13 +109,6 @@ std::vector<std::string> Job::share(const std::string& text) {
   std::vector<std::string> texts(ranks);
   for (std::size_t rank = 0; rank < texts.size(); ++rank) texts[rank] = &all[rank * width];
   return texts;
-}
-
-int local_rank() {
-  for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}) {
-    if (const char* value = std::getenv(name)) return std::max(0, std::atoi(value));
-  }
-  return 0;
 }
 
 std::string mpi_library() {

@@ -50,9 +50,6 @@ class Job {
   std::vector<Placement> placements_;
 };
 
-/// This rank's number on its host, as the launcher gives it. It is known before MPI starts.
-int local_rank();
-
 /// The MPI library's name and version.
 std::string mpi_library();
 

@@ -8,6 +8,8 @@
 
 #include <towline/runtime.hpp>
 
+#include "shortest_sleep.hpp"
+
 namespace bench {
 namespace {
 
@@ -69,6 +71,8 @@ double median(Series series) {
 }
 
 Report::Report(const Job& job, const std::optional<std::string>& csv) : ranks_(job.size()) {
+  double shortest_sleep = shortest_sleep_seconds();
+  check(MPI_Allreduce(MPI_IN_PLACE, &shortest_sleep, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD));
   if (job.rank() != 0) return;
   tables_ = notes_ = stdout;
   if (csv && csv->empty()) {
@@ -87,6 +91,8 @@ Report::Report(const Job& job, const std::optional<std::string>& csv) : ranks_(j
   note("Towline " + std::string(towline::version()) + " on " + mpi_library() + ": " + std::to_string(job.size()) +
        " rank(s) on " + std::to_string(job.hosts()) + " host(s)" + (job.oversubscribed() ? ", OVERSUBSCRIBED" : "") +
        ", rank 0 on CPU " + number_list(job.placements().front().cpus));
+  note("The shortest sleep takes " + readable(shortest_sleep, Unit::seconds) +
+       ". A thread that sleeps between polls can add that much to a latency.");
   const auto defaults = towline::describe({});
   for (const auto& setting : towline::describe(job.config())) {
     if (std::ranges::find(defaults, setting) == defaults.end()) note(setting.first + "=" + setting.second);

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Sourced by the scripts that run tests on a real GPU. They list what they ran in the file $GPU_OUTCOMES, each as a line
 # "passed NAME", "skipped NAME" or "failed NAME", and end with a report of it. A "began NAME" with no "ended NAME" has failed.
+# A line "reason NAME TEXT" says why a test of ctest's did not pass.
 
 # Exits unless there is a GPU.
 begin_gpu_run() {
@@ -59,13 +60,14 @@ gpu_report() {
     }
     { name = substr($0, length($1) + 2) }
     $1 in badness { note($1, name) }
+    $1 == "reason" { reasons[$2] = " (" substr(name, length($2) + 2) ")" }
     $1 == "began" { running[name]++ }
     $1 == "ended" { running[name]-- }
     END {
       for (name in running) if (running[name] > 0) note("failed", name " (never ended)")
       for (i = 1; i <= count; i++) total[worst[names[i]]]++
       printf "passed %d, failed %d, skipped %d\n", total["passed"], total["failed"], total["skipped"]
-      for (i = 1; i <= count; i++) if (worst[names[i]] != "passed") print "  " worst[names[i]] ": " names[i]
+      for (i = 1; i <= count; i++) if (worst[names[i]] != "passed") print "  " worst[names[i]] ": " names[i] reasons[names[i]]
       exit (total["failed"] > 0 || total["passed"] == 0)
     }' "$GPU_OUTCOMES"
 }

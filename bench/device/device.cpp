@@ -5,6 +5,7 @@
 
 #include "benchmarks.hpp"
 #include "gpu.hpp"
+#include "local_rank.hpp"
 #include "overlap.hpp"
 
 namespace bench::device {
@@ -98,6 +99,10 @@ bool select() {
   check_cuda(cudaSetDevice(local_rank() % gpus));
   // This makes the context, which Open MPI's transport for CUDA looks for as it starts.
   check_cuda(cudaFree(nullptr));
+  // A kernel's first launch loads it, which must not be timed, nor wait for a transfer's copies.
+  const Stream stream;
+  stream.launch(1);
+  stream.synchronize();
   return true;
 }
 

@@ -10,7 +10,7 @@
 
 #include <towline/towline.hpp>
 
-#include "job.hpp"
+#include "local_rank.hpp"
 #include "pattern.hpp"
 
 // Calls a driver function, by the versioned name that cuda.h gives it, and throws if it fails.

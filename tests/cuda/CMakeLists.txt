@@ -9,6 +9,7 @@ add_executable(towline_test_cuda
   gpu.cpp launches.cpp operations.cpp driver_test.cpp faults_test.cpp footprint_test.cpp gates_test.cpp operations_test.cpp
   field_test.cpp gate_delay.cpp isolation_test.cpp races_test.cpp staging_test.cpp)
 target_link_libraries(towline_test_cuda PRIVATE towline::towline towline_test_main)
+target_include_directories(towline_test_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 if(TARGET towline-status)
   target_compile_definitions(towline_test_cuda PRIVATE "STATUS_PROGRAM=\"$<TARGET_FILE:towline-status>\"")
 endif()
@@ -43,8 +44,9 @@ check_cxx_source_compiles("
 
 # Runs the cases with these Catch2 tags as cuda.<name> on the simulated driver, or with REAL as gpu.<name> on a real
 # one. Unless it is AWARE, a CUDA-aware Open MPI has its support switched off: a device pointer would crash it.
+# Each rank runs UNDER a command. With REAL, the launcher runs under a GUARD, which may skip the test.
 function(add_device_test name tags)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "REAL;AWARE" "" "RANKS;ENVIRONMENT;LABELS;UNDER")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "REAL;AWARE" "" "RANKS;ENVIRONMENT;LABELS;UNDER;GUARD")
   if(arg_AWARE)
     list(APPEND arg_ENVIRONMENT OMPI_MCA_opal_cuda_support=1)
   else()
@@ -54,7 +56,7 @@ function(add_device_test name tags)
     set(name gpu.${name})
     set(seconds 90)
     list(APPEND arg_LABELS gpu)
-    list(PREPEND towline_launch $<TARGET_FILE:towline_with_gpu>)
+    list(PREPEND towline_launch $<TARGET_FILE:towline_with_gpu> ${arg_GUARD})
   else()
     set(name cuda.${name})
     set(seconds 300)
@@ -118,12 +120,15 @@ set(own_queues CUDA_DEVICE_MAX_CONNECTIONS=32)
 find_program(TOWLINE_COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
 if(TOWLINE_COMPUTE_SANITIZER)
   # Some calls fail by design, such as a pointer query before cuInit, so only memory errors count.
+  set(sanitizer ${TOWLINE_COMPUTE_SANITIZER} --error-exitcode 1 --report-api-errors no)
   add_device_test(compute_sanitizer ${portable}~[long-hold] REAL RANKS 2
-    ENVIRONMENT ${small_chunks} TEST_KERNELS_TAKE_TURNS=1
-    UNDER ${TOWLINE_COMPUTE_SANITIZER} --error-exitcode 1 --report-api-errors no)
+    ENVIRONMENT ${small_chunks} TEST_KERNELS_TAKE_TURNS=1 UNDER ${sanitizer}
+    GUARD ${CMAKE_CURRENT_SOURCE_DIR}/if-sanitizer-runs gpu.compute_sanitizer.np2 ${TOWLINE_COMPUTE_SANITIZER}
+      $<TARGET_FILE:towline_test_cuda>)
 endif()
 add_device_test(one_queue ${portable} REAL RANKS 2 ENVIRONMENT ${one_queue})
 add_device_test(launch_blocking ${portable}~[long-hold] REAL RANKS 2 ENVIRONMENT CUDA_LAUNCH_BLOCKING=1)
+add_device_test(eager_loading ${portable} REAL RANKS 2 ENVIRONMENT CUDA_MODULE_LOADING=EAGER ${own_queues})
 add_device_test(smallest_pools ${portable} REAL RANKS 2 ENVIRONMENT ${smallest_pools} ${own_queues})
 add_device_test(mpi ${portable} REAL RANKS 2 ENVIRONMENT ${over_mpi} ${own_queues})
 if(TOWLINE_MPI_IS_CUDA_AWARE)

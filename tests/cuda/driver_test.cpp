@@ -8,6 +8,8 @@
 #include <future>
 #include <thread>
 
+#include <towline/runtime.hpp>
+
 #include "launches.hpp"
 #include "support/catch.hpp"
 
@@ -26,6 +28,21 @@ bool waits_for(const Hold& hold, CUstream stream) {
 }
 
 }  // namespace
+
+// It comes first, so that no other case has launched a kernel.
+TEST_CASE("no kernel of the tests waits to be loaded while another runs", "[driver]") {
+  const gpu::Use use;
+  const gpu::Stream held;
+  const gpu::Stream stream;
+  const Array data(Memory::device, 1000);
+  {
+    const Hold hold(held.get());
+    gpu::fill_on(stream.get(), data, 3);
+    CU(cuStreamSynchronize, stream.get());
+    if (gpu::streams_are_independent()) REQUIRE_FALSE(hold.over());
+  }
+  REQUIRE(gpu::count_wrong_on(stream.get(), data, 3) == 0);
+}
 
 TEST_CASE("the host cannot read device memory", "[driver]") {
   const gpu::Use use;
@@ -54,7 +71,7 @@ TEST_CASE("managed memory is the only readable kind that is mapped from nvidia-u
   }
 }
 
-TEST_CASE("a kernel finds what another has written, and counts what differs", "[driver]") {
+TEST_CASE("a kernel finds what another has written, and counts what differs", "[driver][probe]") {
   const gpu::Use use;
   const gpu::Stream stream;
   Array data(Memory::device, 100'001);
@@ -155,4 +172,15 @@ TEST_CASE("a query from another thread breaks a capture unless that thread is re
           CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   REQUIRE_THROWS(capture.end());
   if (gpu::simulated()) REQUIRE(gpu::counts().broken_captures == 1);
+}
+
+TEST_CASE("the ranks of a host take its GPUs in turn", "[device]") {
+  const gpu::Use use;
+  int count = 0;
+  CUdevice used = -1;
+  CU(cuDeviceGetCount, &count);
+  CU(cuCtxGetDevice, &used);
+  const towline::Runtime runtime;
+  // The tests' ranks are all on one machine.
+  REQUIRE(used == runtime.world().rank() % count);
 }

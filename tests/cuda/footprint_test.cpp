@@ -57,8 +57,13 @@ TEST_CASE("using the second GPU from new threads makes no context on the first",
       REQUIRE_VALUES(data, job.sum_of_patterns(count));
     }
   }
+  const int first = gpu::own_device();
+  if (device != first) REQUIRE_FALSE(gpu::has_primary_context(first));
   if (device != 0) REQUIRE_FALSE(gpu::has_primary_context(0));
-  if (gpu::simulated()) REQUIRE(gpu::counts().contexts_made == std::array<std::int64_t, 2>{0, 1});
+  if (gpu::simulated()) {
+    REQUIRE(gpu::counts().contexts_made.at(first) == 0);
+    REQUIRE(gpu::counts().contexts_made.at(device) == 1);
+  }
 }
 
 TEST_CASE("a device send that is pending at exit is delivered, and the runtime ends after the driver", "[.][exit]") {
@@ -110,7 +115,7 @@ TEST_CASE("a rank with one CPU is warned if waiting for the GPU would spin on it
   CPU_ZERO(&one);
   CPU_SET(sched_getcpu(), &one);
   const auto warns = [&](const cpu_set_t& cpus, unsigned flags) {
-    CU(cuDevicePrimaryCtxSetFlags, 0, flags);
+    CU(cuDevicePrimaryCtxSetFlags, gpu::own_device(), flags);
     REQUIRE(sched_setaffinity(0, sizeof cpus, &cpus) == 0);
     Log log;
     WarmJob().runtime.shutdown();
@@ -166,7 +171,7 @@ TEST_CASE("operations allocate nothing and never block in the driver", "[device]
 
 TEST_CASE("a runtime gives back all that it took from the driver", "[device][simulator]") {
   const gpu::Use first;
-  const gpu::Use second(1);
+  const gpu::Use second(gpu::second_device());
   const gpu::Stream stream;
   const gpu::Event event;
   const Array data(Memory::pool, pattern(0, 1000));

@@ -6,6 +6,7 @@
 #include <ctime>
 #include <thread>
 
+#include "bench/shortest_sleep.hpp"
 #include "job.hpp"
 
 TEST_CASE("from a kernel's end to the arrival of a small message that waited for it", "[.][gate-delay]") {
@@ -41,4 +42,5 @@ TEST_CASE("from a kernel's end to the arrival of a small message that waited for
   std::ranges::sort(shares);
   std::printf("%s driver, after a 30 ms kernel: median %.0f us, 9 in 10 within %.0f us, at %.1f%% of a core\n",
               gpu::simulated() ? "simulated" : "real", delays[rounds / 2], delays[rounds * 9 / 10], shares[rounds / 2]);
+  std::printf("the shortest sleep here takes %.0f us\n", 1e6 * bench::shortest_sleep_seconds());
 }

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "bench/local_rank.hpp"
 #include "launches.hpp"
 
 namespace gpu {
@@ -19,6 +20,14 @@ void check_release(CUresult result, const char* function) {
 }
 
 #define RELEASE(function, ...) check_release(DRIVER(function)(__VA_ARGS__), #function)
+
+int device_count() {
+  CU(cuInit, 0);
+  int count = 0;
+  CU(cuDeviceGetCount, &count);
+  if (count == 0) throw std::runtime_error("the driver reports no GPU");
+  return count;
+}
 
 CUdevice device_at(int ordinal) {
   CU(cuInit, 0);
@@ -50,12 +59,9 @@ std::string message_of(CUresult result) {
   return DRIVER(cuGetErrorString)(result, &text) == CUDA_SUCCESS ? text : "error " + std::to_string(result);
 }
 
-int second_device() {
-  CU(cuInit, 0);
-  int count = 0;
-  CU(cuDeviceGetCount, &count);
-  return count > 1 ? 1 : 0;
-}
+int own_device() { return bench::local_rank() % device_count(); }
+
+int second_device() { return (own_device() + 1) % device_count(); }
 
 bool has_primary_context(int device) {
   unsigned flags = 0;
@@ -88,9 +94,9 @@ Use::~Use() {
 CreatedContext::CreatedContext() {
 #if CUDA_VERSION >= 13000
   CUctxCreateParams parameters{};
-  CU(cuCtxCreate, &handle_, &parameters, 0, device_at(0));
+  CU(cuCtxCreate, &handle_, &parameters, 0, device_at(own_device()));
 #else
-  CU(cuCtxCreate, &handle_, 0, device_at(0));
+  CU(cuCtxCreate, &handle_, 0, device_at(own_device()));
 #endif
 }
 

@@ -20,7 +20,9 @@ void check(CUresult result, const char* function);
 /// The driver's own words.
 std::string message_of(CUresult result);
 
-/// 1 where there are several GPUs, and otherwise 0.
+/// This rank's GPU. The ranks of a host take its GPUs in turn.
+int own_device();
+/// Another one, if there are several.
 int second_device();
 bool has_primary_context(int device);
 CUcontext current_context();
@@ -32,7 +34,7 @@ simulator::Counts counts();
 /// as long as the process.
 class Use {
  public:
-  explicit Use(int device = 0);
+  explicit Use(int device = own_device());
   explicit Use(CUcontext context);
   Use(const Use&) = delete;
   ~Use();

@@ -63,7 +63,7 @@ struct Job {
   int previous = (rank + size - 1) % size;
 };
 
-/// A job whose first GPU is selected and set up.
+/// A job whose own GPU is selected and set up.
 struct WarmJob : gpu::Use, Job {
   explicit WarmJob(const towline::Config& config = {}) : Job(config) { warm_up(); }
 };

@@ -47,6 +47,17 @@ void wait_for_flag(std::int32_t& flag) {
   while (std::atomic_ref(flag) == 0) std::this_thread::sleep_for(100us);
 }
 
+/// Runs each kernel once, and the driver's own for fills and for copies within a GPU.
+void warm_up_kernels() {
+  const Stream stream;
+  const Array source(Memory::device, 1000);
+  Array target(Memory::device, 1000);
+  const Hold hold(stream.get(), 0ms);
+  fill_on(stream.get(), source, 0);
+  target.assign_on(stream.get(), source);
+  if (count_wrong_on(stream.get(), target, 0) != 0) throw std::runtime_error("the tests' kernels give wrong values");
+}
+
 }  // namespace
 
 void load_kernels() {
@@ -66,6 +77,7 @@ void load_kernels() {
   CU(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
   CU(cuDeviceGetAttribute, &threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device);
   ours.blocks_that_fill_it = multiprocessors * (threads / threads_per_block);
+  warm_up_kernels();
 }
 
 bool streams_are_independent() {

@@ -9,7 +9,8 @@
 
 namespace gpu {
 
-/// Loads them into the current context, for good. Doing that later could wait for a kernel that is running.
+/// Loads them into the current context, for good, and runs each once. CUDA may put off loading a kernel until its first
+/// launch, which could then wait for a kernel that is running.
 void load_kernels();
 
 /// Whether a held stream should hold up no other. It would if they shared a hardware queue, or ran in turns.

@@ -26,7 +26,7 @@ std::array<std::size_t, 3> sizes_of(const Job& job) {
 
 struct Place {
   Memory memory;
-  int device = 0;
+  int device = gpu::own_device();
 
   [[nodiscard]] Array array(const Values& values) const {
     const gpu::Use use(device);
@@ -76,7 +76,7 @@ TEST_CASE("ranks mix host and device buffers in one operation", "[device][direct
 }
 
 TEST_CASE("short floats on a device add up through wider partial sums", "[device]") {
-  const gpu::Use use(0);
+  const gpu::Use use;
   const Job job;
   const int ranks = job.world.size();
   for (const std::size_t count : {sizes_of(job)[0], sizes_of(job)[1], job.chunks(9) + 1}) {
@@ -100,9 +100,7 @@ TEST_CASE("short floats on a device add up through wider partial sums", "[device
 
 TEST_CASE("an operation reads from one GPU and writes to another", "[device]") {
   const Job job;
-  const int second = gpu::second_device();
-  const int first = job.rank % 2 * second;
-  check_every_operation(job, {{{Memory::device, first}, {Memory::pool, second - first}}});
+  check_every_operation(job, {{{Memory::device}, {Memory::pool, gpu::second_device()}}});
 }
 
 TEST_CASE("threads on different GPUs communicate at once", "[device]") {
@@ -119,7 +117,7 @@ TEST_CASE("threads on different GPUs communicate at once", "[device]") {
     }
     return data.read();
   };
-  auto first = std::async(std::launch::async, work, 0, "first");
+  auto first = std::async(std::launch::async, work, gpu::own_device(), "first");
   auto second = std::async(std::launch::async, work, gpu::second_device(), "second");
   REQUIRE(gpu::difference(first.get(), job.sum_of_patterns(count)) == "none");
   REQUIRE(gpu::difference(second.get(), job.sum_of_patterns(count)) == "none");
@@ -281,6 +279,6 @@ TEST_CASE("every operation works in direct mode", "[.][direct]") {
   for (const Memory memory : {Memory::device, Memory::managed, Memory::pool, Memory::mapped}) {
     choices.push_back({{memory}, {memory}});
   }
-  choices.push_back({{Memory::device, 0}, {Memory::device, gpu::second_device()}});
+  choices.push_back({{Memory::device}, {Memory::device, gpu::second_device()}});
   check_every_operation(Job({.cuda_direct = true}), choices);
 }

@@ -7,6 +7,7 @@ function(expect name status pattern)
 endfunction()
 
 add_test(NAME scripts.report_on_gpus COMMAND ${here}/gpu-report)
+add_test(NAME scripts.skip_a_refused_sanitizer COMMAND ${here}/sanitizer-refused)
 
 if(NOT TOWLINE_BUILD_PROGRAMS)
   return()
@@ -98,7 +99,10 @@ expect(bench.prints_csv 0 "^all_reduce,2,bytes,2048,\"MPI_Allreduce\",s(,[0-9.e+
   COMMAND ${bench} all-reduce --min-size 1KiB --max-size 2KiB --rounds 1 ${briefly} --csv)
 add_library(towline_spoil_allgather MODULE spoil_allgather.cpp)
 target_link_libraries(towline_spoil_allgather PRIVATE MPI::MPI_CXX)
+add_library(towline_coarse_sleep MODULE coarse_sleep.cpp)
 if(NOT TOWLINE_SANITIZE)
+  expect(bench.prints_the_shortest_sleep 0 "^# The shortest sleep takes [0-9.]+ ms" RANKS 2
+    COMMAND env LD_PRELOAD=$<TARGET_FILE:towline_coarse_sleep> ${bench} latency --size 4 --only mpi --rounds 1 ${briefly})
   expect(bench.fails_on_wrong_values 1 "FAILED: [0-9]+ values arrived wrong" RANKS 2
     COMMAND env LD_PRELOAD=$<TARGET_FILE:towline_spoil_allgather> ${bench} all_gather --size 64 --rounds 1 ${briefly})
 endif()

@@ -39,6 +39,7 @@ void release(Context& context) {
   context.fault = CUDA_SUCCESS;
   context.legacy = nullptr;
   context.per_thread.clear();
+  context.loaded.clear();
 }
 
 void create(CUcontext* handle, CUdevice device) {

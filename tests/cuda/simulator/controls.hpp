@@ -4,6 +4,7 @@
 //
 //   CUDA_DEVICE_MAX_CONNECTIONS  in-order hardware queues per GPU, which streams share; by default one per stream
 //   CUDA_LAUNCH_BLOCKING         with 1, a copy, a fill or a host function returns only once it has run
+//   CUDA_MODULE_LOADING          unless it is EAGER, a kernel's first launch in a context waits for the whole GPU
 //   SIMULATED_CUDA_DELAY_US      queued work first waits for a random time, up to this long
 //   SIMULATED_CUDA_SEED          seeds those delays
 

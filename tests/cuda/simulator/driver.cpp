@@ -114,6 +114,8 @@ CUresult cuInit(unsigned flags) {
   if (state.status != CUDA_ERROR_NOT_INITIALIZED) return state.status;
   state.max_queues = std::max(1U, setting("CUDA_DEVICE_MAX_CONNECTIONS", std::numeric_limits<unsigned>::max()));
   state.launch_blocking = setting("CUDA_LAUNCH_BLOCKING", 0) != 0;
+  const char* loading = std::getenv("CUDA_MODULE_LOADING");
+  state.eager_loading = loading != nullptr && std::string(loading) == "EAGER";
   state.max_delay_us = setting("SIMULATED_CUDA_DELAY_US", 0);
   state.seed = setting("SIMULATED_CUDA_SEED", 1);
   for (int ordinal = 0; ordinal < device_count; ++ordinal) state.devices[ordinal].primary.device = ordinal;

@@ -13,6 +13,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <thread>
 #include <type_traits>
@@ -35,6 +36,7 @@ struct Context {
   CUresult fault = CUDA_SUCCESS;  ///< Sticky: every later call in the context returns it.
   int running_copies = 0;
   unsigned flags = 0;
+  std::set<CUfunction> loaded;  ///< The kernels that have been launched here.
   Stream* legacy = nullptr;
   std::map<std::thread::id, Stream*> per_thread;
 };
@@ -111,6 +113,7 @@ struct Driver {
 
   std::size_t max_queues = 0;
   bool launch_blocking = false;
+  bool eager_loading = false;
   unsigned max_delay_us = 0;
   unsigned seed = 0;
 

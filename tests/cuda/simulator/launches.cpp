@@ -78,6 +78,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned
   return call(__func__, [&] {
     ++driver().counts.kernel_launches;
     require(function != nullptr && stream_at(stream).context == &current_context(), CUDA_ERROR_INVALID_HANDLE);
+    // This is the worst that lazy loading may do.
+    const bool is_first = current_context().loaded.insert(function).second;
+    if (is_first && !driver().eager_loading) synchronize_device(current_context().device);
     launch(stream_at(stream), {.run = reinterpret_cast<Twin>(function)(arguments[0]),
                                .is_kernel = true,
                                .fills_gpu = blocks * threads >= multiprocessors * threads_per_multiprocessor});
