@@ -3,15 +3,16 @@ towline_add_sources(engine
   base/threads.cpp
   wire/envelope.cpp
   transport/outbox.cpp transport/mpi/mpi_transport.cpp transport/shm/shm_transport.cpp
-  request/inbox.cpp request/lifecycle.cpp request/request_pool.cpp
+  request/chain.cpp request/inbox.cpp request/lifecycle.cpp request/request_pool.cpp
   transfer/chunks.cpp transfer/receiver.cpp transfer/sender.cpp
   operations/collectives.cpp operations/gates.cpp operations/matcher.cpp operations/mpi_calls.cpp
   operations/point_to_point.cpp
-  supervision/failures.cpp supervision/agreement.cpp supervision/termination.cpp supervision/shutdown.cpp supervision/watchdog.cpp
+  supervision/liveness.cpp supervision/failures.cpp supervision/agreement.cpp supervision/termination.cpp
+  supervision/shutdown.cpp supervision/inquiries.cpp supervision/watchdog.cpp
   audit.cpp engine.cpp pacer.cpp progress_thread.cpp)
 towline_add_sources(schedules schedules/bruck.cpp schedules/choice.cpp schedules/direct.cpp schedules/doubling.cpp
   schedules/nodes.cpp schedules/ring.cpp schedules/tree.cpp)
-towline_add_sources(words base/log.cpp base/shared_memory.cpp wire/signature.cpp status/diagnosis.cpp status/snapshot.cpp request/report.cpp operations/overlaps.cpp supervision/stall_report.cpp
+towline_add_sources(words base/log.cpp base/shared_memory.cpp wire/signature.cpp status/diagnosis.cpp status/snapshot.cpp request/combination.cpp request/report.cpp operations/overlaps.cpp supervision/stall_report.cpp
   supervision/survey.cpp supervision/trace.cpp supervision/trace_file.cpp)
 
 # The kernels rely on the vectoriser, and must round alike on every CPU.

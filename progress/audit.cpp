@@ -13,14 +13,14 @@ void Engine::audit() const {
     const RequestState state = request.state();  // Once, since `cancel` may change it.
     TOWLINE_ASSERT(state != queued && state != cancelled_in_queue && state != done);
     if (state != cancelled)
-      TOWLINE_ASSERT(request.gate_hook.is_linked() ==
-                     ((request.behind || request.waits_for_gpu()) && state != draining));
+      TOWLINE_ASSERT(
+          request.gate_hook.is_linked() ==
+          (request.behind != nullptr || (request.waits_for_gpu() && !request.draining() && !request.trails)));
     if (state == gated || state == posted_gated) TOWLINE_ASSERT(request.gated());
     if (state == posted || state == posted_gated) TOWLINE_ASSERT(request.post_hook.is_linked() && request.open == 0);
     if (state == committed || state == draining) TOWLINE_ASSERT(!request.post_hook.is_linked());
-    TOWLINE_ASSERT(is_collective(request.kind()) == (request.run != nullptr));
-    if (request.run != nullptr)
-      TOWLINE_ASSERT(request.draining() == (request.sequence >= request.channel_state().failed_from));
+    TOWLINE_ASSERT(is_collective(request.kind()) == (request.run != nullptr) || request.trails);
+    if (request.run != nullptr) TOWLINE_ASSERT(request.draining() == request.channel_state().dooms(request.sequence));
 
     std::uint32_t open = 0;
     for (const Transfer& transfer :

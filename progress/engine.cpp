@@ -1,5 +1,7 @@
 #include "progress/engine.hpp"
 
+#include "progress/request/chain.hpp"
+
 namespace towline {
 
 bool Engine::turn() {
@@ -15,8 +17,8 @@ bool Engine::turn() {
   watchdog_.poll();
   meter_.poll();
   shutdown_.over() && !survey_.idle() ? survey_.conclude() : survey_.poll();
-  agreement_.poll();
-  failures_.poll();
+  liveness_.poll();
+  if (liveness_.take_news()) review_losses();
   worked |= closing_.poll();
   shutdown_.poll(!agreement_.idle() || !failures_.idle());
   worked |= deliver();
@@ -38,9 +40,38 @@ bool Engine::deliver() {
     const bool over =
         request.run != nullptr ? request.open == 0 && collectives_.advance(request) : point_to_point_.advance(request);
     if (!over && is_receive(request.kind())) watchdog_.watch_again(request);
-    if (over && Lifecycle::take_verdict(request)) complete(request);
+    if (!over || !Lifecycle::take_verdict(request)) continue;
+    if (!request.gated() || !trails(request)) complete(request);
   }
   return any;
+}
+
+/// For a request that is over though still gated. Returns whether it must wait for its predecessors.
+bool Engine::trails(Request& request) {
+  request.trails = has_predecessors_left(request);
+  if (!request.trails) return false;
+  if (request.behind == nullptr) request.gate_hook.unlink();
+  watchdog_.watch_trailing(request);
+  return true;
+}
+
+void Engine::notice(detail::State& state) {
+  auto& request = static_cast<Request&>(state);
+  if (!request.live_hook.is_linked()) return;  // It has ended, or `admit` has yet to see it.
+  if (request.urgency != Urgency::none) hurry(request);
+  if (request.trails) lifecycle_.wake(request);
+}
+
+void Engine::hurry(Request& request) {
+  watchdog_.hurry(request);
+  hurry_predecessors(request);
+}
+
+void Engine::review_losses() {
+  failures_.review_losses();
+  agreement_.review_losses();
+  shutdown_.review_losses();
+  deliver_faults();
 }
 
 void Engine::wind_down(const Fault& fault) {
@@ -52,14 +83,21 @@ void Engine::wind_down(const Fault& fault) {
 }
 
 void Engine::admit(Request& request) {
-  if (request.state() == RequestState::cancelled) return complete(request);
+  if (request.state() == RequestState::cancelled) return take_cancelled(request);
   if (row_of(request.kind()).family == Family::control) return obey(request);
-  Request* earlier = overlaps_.admit(channels_.bind(*request.channel), request);
-  request.behind = earlier != nullptr;
-  if (!lifecycle_.admit(request)) return;
-  if (request.channel_state().use != ChannelState::Use::open)
-    return void(lifecycle_.fail(request, closed_here(request)));
-  if (request.gated()) gates_.watch(request, earlier);
+  request.behind = overlaps_.admit(channels_.bind(*request.channel), request);
+  const bool admitted = lifecycle_.admit(request);
+  if (request.gated()) gates_.watch(request);
+  if (request.urgency != Urgency::none) request.inbox->signals()->post(detail::Watch(request));
+  if (!admitted) return;
+  if (request.after_close || request.channel_state().use != ChannelState::Use::open) {
+    lifecycle_.fail(request, closed_here(request));
+    return;
+  }
+  if (request.late && !is_receive(request.kind())) {
+    lifecycle_.fail(request, came_after_shutdown(request));
+    return;
+  }
   switch (row_of(request.kind()).family) {
     case Family::send:
       if (point_to_point_.send(request)) return lifecycle_.wake(request);
@@ -70,6 +108,12 @@ void Engine::admit(Request& request) {
   }
   watchdog_.watch(request);
   deliver_faults();
+}
+
+void Engine::take_cancelled(Request& request) {
+  if (request.ready()) return complete(request);
+  point_to_point_.unpost(request);
+  lifecycle_.withdraw(request);
 }
 
 void Engine::obey(Request& control) {
@@ -89,19 +133,23 @@ void Engine::complete(Request& request) {
   watchdog_.forget(request);
   if (request.run != nullptr) {
     meter_.note_collective(request);
-    gates_.release_followers(request);
     collectives_.retire(request);
-    Overlaps::tidy(request.channel_state());
   }
+  overlaps_.remove(request);
+  if (!request.followers.empty()) gates_.release_followers(request);
   if (trace_.enabled()) trace_.record_end(request);
   lifecycle_.complete(request);
 }
 
 void Engine::dispatch(int peer, std::span<const std::byte> packet) {
   peers_.last_heard[peer] = context_.now;
-  for (Envelope envelope; !packet.empty() && !transport_.error;) {
+  if (packet.empty()) {
+    liveness_.note_expulsion(peer);
+    if (liveness_.take_news()) review_losses();
+  }
+  for (Envelope envelope; !packet.empty() && !transport_.error && !peers_.is_lost(peer);) {
     if (!parse(packet, envelope)) return transport_.reject_packet(peer);
-    ++peers_.envelopes_heard;
+    if (!envelope.header.uncounted) --peers_.balance[peer];
     peers_.note(peer, envelope.header);
     deliver_faults();  // So no envelope meets a transfer that ought to have stopped.
     switch (envelope.header.verb) {
@@ -111,32 +159,34 @@ void Engine::dispatch(int peer, std::span<const std::byte> packet) {
         envelope.header.collective ? collectives_.handle(peer, envelope) : point_to_point_.handle(peer, envelope);
         break;
       case withdraw: point_to_point_.withdraw(peer, envelope); break;
-      case ready: receiver_.handle(peer, envelope); break;
-      case fill: point_to_point_.fill(peer, envelope); break;
+      case ready: case fill: receiver_.handle(peer, envelope); break;
+      case recall: case recalled: recalls_.handle(peer, envelope.header); break;
       case fetch: case pull: case receipt: case refuse: sender_.handle(peer, envelope); break;
       case credit: credit_.earn(peer, envelope.header.bytes); break;
       case question: case answer: watchdog_.handle(peer, envelope); break;
       case survey: case snapshot: survey_.handle(peer, envelope); break;
-      case propose: case verdict: case fail: failures_.handle(peer, envelope); break;
+      case propose: case decline: case verdict: case fail: failures_.handle(peer, envelope); break;
       case hold: case held: case release: agreement_.handle(peer, envelope); break;
       case close: closing_.handle(peer, envelope.header); break;
+      case ping: case pong: case lost: liveness_.handle(peer, envelope); break;
       case done: case drain: case balance: case bye: termination_.handle(peer, envelope.header); break;
       default: shutdown_.handle(peer, envelope);
         // clang-format on
     }
+    if (liveness_.take_news()) review_losses();
   }
   deliver_faults();  // Nor a chunk that comes next.
 }
 
 Activity Engine::activity() const {
-  const bool polls = !transport_.rings_doorbell() || !mpi_calls_.idle() || !agreement_.idle() || !failures_.idle() ||
-                     !trace_.idle() || !survey_.idle() || (peers_.leaving && !shutdown_.over());
+  const bool polls = !transport_.rings_doorbell() || !mpi_calls_.idle() || !trace_.idle() || !survey_.idle() ||
+                     (peers_.leaving && !shutdown_.over());
   return {.busy = busy(),
           .moving = chunks_.on_the_wire() || !sender_.idle(),
           .collective = !collectives_.idle(),
           .ending = peers_.leaving && !shutdown_.over() && (shutdown_.ending() || !peers_.all_came),
           .since_opened = context_.now - lifecycle_.last_opened,
-          .until_alarm = polls ? std::nullopt : std::optional(std::max(watchdog_.next_alarm() - context_.now, Time{}))};
+          .until_alarm = polls ? std::nullopt : std::optional(std::max(next_alarm() - context_.now, Time{}))};
 }
 
 void Engine::fail_everything(const Failure& failure) {

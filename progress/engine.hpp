@@ -28,6 +28,8 @@ class Engine {
 
   void admit(Request& request);
   void notice(std::shared_ptr<Signal> signal) { gates_.notice(std::move(signal)); }
+  /// Looks at a request whose urgency has risen, or whose predecessors have ended.
+  void notice(detail::State& request);
   /// Does what can be done now, which is a few chunks' work at most. Returns whether there was any. Throws `Fatal`.
   bool turn();
   /// Begins shutdown, unless it has begun. The last request has been admitted.
@@ -37,8 +39,11 @@ class Engine {
   /// Whether a future that was waited for has become ready, since the last call.
   bool woke_someone() { return std::exchange(woke_someone_, false); }
   [[nodiscard]] Activity activity() const;
+  /// When a timer next needs a turn.
+  [[nodiscard]] Time next_alarm() const { return std::min(watchdog_.next_alarm(), liveness_.next_alarm()); }
   [[nodiscard]] EngineStatus status() const {
-    return {context_, channels_, lifecycle_.admitted, lifecycle_.pending, held_messages_.count()};
+    return {
+        context_, channels_, lifecycle_.admitted, lifecycle_.pending, held_messages_.count(), liveness_.known_lost()};
   }
   /// Asks every rank how it is. A later turn calls `done`.
   void survey(Survey::Done done) { survey_.ask(std::move(done)); }
@@ -66,6 +71,10 @@ class Engine {
   [[gnu::cold]] void wind_down(const Fault& fault);
   bool deliver();
   [[gnu::cold]] void obey(Request& control);
+  [[gnu::cold]] void take_cancelled(Request& request);
+  [[gnu::cold]] void hurry(Request& request);
+  [[gnu::cold]] bool trails(Request& request);
+  [[gnu::cold]] void review_losses();
   void complete(Request& request);
 
   Context& context_;
@@ -79,25 +88,28 @@ class Engine {
   Credit credit_{context_, outbox_};
   HeldMessages held_messages_{context_, credit_};
   Sender sender_{context_, transport_, outbox_, credit_, lifecycle_};
-  Chunks chunks_{context_, transport_, outbox_, held_messages_, lifecycle_};
+  Chunks chunks_{context_, transport_, peers_, outbox_, held_messages_, lifecycle_};
   Receiver receiver_{context_, transport_, outbox_, held_messages_, chunks_, lifecycle_};
 
   PointToPoint point_to_point_{context_, peers_, outbox_, channels_, lifecycle_, held_messages_, sender_, receiver_};
   Collectives collectives_{context_, transport_, peers_, channels_, lifecycle_, held_messages_, sender_, receiver_};
   Overlaps overlaps_{collectives_};
   MpiCalls mpi_calls_{transport_, lifecycle_};
-  Gates gates_{lifecycle_, sender_, receiver_, point_to_point_};
+  Gates gates_{lifecycle_, sender_, receiver_, point_to_point_, overlaps_};
 
   Trace trace_{context_.config.trace, context_.rank, context_.log};
-  Failures failures_{context_, outbox_, channels_, lifecycle_, point_to_point_, collectives_};
-  Agreement agreement_{context_, peers_, outbox_, channels_, collectives_, failures_};
+  Liveness liveness_{context_, peers_, transport_, outbox_};
+  Failures failures_{context_, peers_, outbox_, channels_, lifecycle_, point_to_point_, collectives_, liveness_};
+  Agreement agreement_{context_, outbox_, channels_, collectives_, liveness_, failures_};
+  Recalls recalls_{context_, outbox_, lifecycle_, held_messages_, point_to_point_, liveness_};
   Meter meter_{context_};
   Survey survey_{context_, peers_, outbox_, channels_, lifecycle_, collectives_, meter_};
-  Watchdog watchdog_{context_, peers_,          outbox_,      channels_,  lifecycle_, held_messages_,
-                     sender_,  point_to_point_, collectives_, agreement_, survey_,    trace_};
-  Termination termination_{context_, peers_, outbox_};
-  Shutdown shutdown_{context_,        peers_,       outbox_,   channels_,   lifecycle_,
-                     point_to_point_, collectives_, failures_, termination_};
+  Inquiries inquiries_{context_, peers_, outbox_, channels_, held_messages_, sender_, collectives_};
+  Watchdog watchdog_{context_, lifecycle_, point_to_point_, liveness_, inquiries_,
+                     recalls_, agreement_, survey_,         trace_};
+  Termination termination_{context_, peers_, outbox_, liveness_};
+  Shutdown shutdown_{context_,        peers_,       outbox_,   channels_, lifecycle_,
+                     point_to_point_, collectives_, liveness_, failures_, termination_};
   Closing closing_{outbox_, channels_, point_to_point_, collectives_, failures_, shutdown_};
 
   const Transport::Deliver dispatch_ = [this](int peer, std::span<const std::byte> packet) { dispatch(peer, packet); };

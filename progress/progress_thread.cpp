@@ -25,6 +25,20 @@ constexpr bool audits = false;
 constexpr bool audits = true;
 #endif
 
+/// An engine with all that it runs on.
+struct Stack {
+  Stack(const Config& config, const Launch& launch, ClosedChannels& closed, const Log& log)
+      : mpi(launch.communicator, launch.hosts, launch.rank, Outbox::packet_bytes(config), config.link),
+        transport(mpi, launch.node, static_cast<int>(launch.hosts.size()), Outbox::packet_bytes(config)),
+        context{config, launch.rank, static_cast<int>(launch.hosts.size()), log, launch.hosts, {}, launch.processes},
+        engine(context, transport, closed) {}
+
+  MpiTransport mpi;
+  shm::ShmTransport transport;
+  Context context;
+  Engine engine;
+};
+
 }  // namespace
 
 ProgressThread::ProgressThread(const Config& config, const Launch& launch, Inbox& inbox, ClosedChannels& closed,
@@ -37,14 +51,12 @@ void ProgressThread::run(const Launch& launch, ClosedChannels& closed) {
   std::fesetenv(FE_DFL_ENV);  // The creator's rounding or flushing to zero would change reductions.
   pin();
 
-  const int size = static_cast<int>(launch.hosts.size());
-  MpiTransport mpi(launch.communicator, launch.hosts, launch.rank, Outbox::packet_bytes(config_), config_.link);
-  shm::ShmTransport transport(mpi, launch.node, size, Outbox::packet_bytes(config_));
-  Context context{config_, launch.rank, size, log_, launch.hosts, {}, launch.processes};
-  Engine engine(context, transport, closed);
+  auto stack = std::make_unique<Stack>(config_, launch, closed, log_);
+  auto& [mpi, transport, context, engine] = *stack;
   try {
-    loop(engine, context, transport, [&] { return engine.over() || abandoned_.load(std::memory_order_relaxed); });
-    save_counters(engine);
+    loop(engine, context, transport,
+         [&] { return stack->engine.over() || abandoned_.load(std::memory_order_relaxed); });
+    save_status(engine);
     if (abandoned_) {
       engine.record_unfinished("abandoned");
       // MPI may still use the engine's buffers, so this thread stays here, keeping them, until the process ends.
@@ -52,9 +64,14 @@ void ProgressThread::run(const Launch& launch, ClosedChannels& closed) {
       for (;;) pause();
     }
     transport.close();
-    mpi.close();
+    const bool buffers_free = mpi.close();
     if (transport.error) throw Fatal(*transport.error);
-    return linger(engine, context, transport);
+    linger(engine, context, transport);
+    if (buffers_free) return;
+    // MPI still has packets to or from a lost rank, so their memory is never freed.
+    engine.record_unfinished({});
+    std::ignore = stack.release();
+    return;
   } catch (const std::exception& error) {
     const char* preface = dynamic_cast<const Fatal*>(&error) != nullptr ? "" : "the progress thread failed: ";
     log_.last_words(fmt::format("{}{}\nAborting the job.", preface, error.what()));
@@ -71,7 +88,7 @@ void ProgressThread::linger(Engine& engine, Context& context, Transport& transpo
     saved_.notify_all();
   }
   loop(engine, context, transport, [&] {
-    save_counters(engine);
+    save_status(engine);
     if (engine.status().messages_held == 0) inbox_.seal();
     if (inbox_.finished()) engine.stop_following();
     return inbox_.finished() && engine.status().pending == 0;
@@ -127,9 +144,9 @@ bool ProgressThread::admit(Engine& engine) {
     if (request == nullptr) break;
     engine.admit(*request);
   }
-  inbox_.signals()->take_each([&](std::shared_ptr<Signal> signal) { engine.notice(std::move(signal)); });
+  inbox_.signals()->take_each([&](auto&& news) { engine.notice(news); });
   if (!inbox_.exhausted() || !engine.leave()) return count > 0;
-  save_counters(engine);
+  save_status(engine);
   return true;
 }
 
@@ -167,16 +184,16 @@ void ProgressThread::abandon() {
   }
 }
 
-void ProgressThread::save_counters(const Engine& engine) {
+void ProgressThread::save_status(const Engine& engine) {
   const std::lock_guard lock(mutex_);
-  counters_ = engine.status().context.counters;
+  last_status_ = {engine.status().context.counters, engine.status().list_lost()};
   saved_.notify_all();
 }
 
-Counters ProgressThread::last_counters() const {
+LastStatus ProgressThread::last_status() const {
   std::unique_lock lock(mutex_);
-  saved_.wait(lock, [this] { return counters_.has_value(); });
-  return *counters_;
+  saved_.wait(lock, [this] { return last_status_.has_value(); });
+  return *last_status_;
 }
 
 }  // namespace towline

@@ -31,6 +31,12 @@ struct Launch {
   const shm::Node& node;
 };
 
+/// What callers can still ask once shutdown has begun.
+struct LastStatus {
+  Counters counters;
+  std::vector<int> lost;
+};
+
 /// Runs an engine over MPI and shared memory: it feeds it from the inbox, and keeps its clock.
 class ProgressThread {
  public:
@@ -48,8 +54,8 @@ class ProgressThread {
   void abandon();
   StatusDesk& desk() { return desk_; }
 
-  /// As they were when shutdown began, or once it is over, at the end.
-  [[nodiscard]] Counters last_counters() const;
+  /// As it was when shutdown began, or once it is over, at the end.
+  [[nodiscard]] LastStatus last_status() const;
 
  private:
   void run(const Launch& launch, ClosedChannels& closed);
@@ -59,7 +65,7 @@ class ProgressThread {
   bool admit(Engine& engine);
   [[noreturn]] void collapse(Engine& engine, const std::string& error);
   void pin() const;
-  void save_counters(const Engine& engine);
+  void save_status(const Engine& engine);
 
   const Config& config_;
   Inbox& inbox_;
@@ -68,7 +74,7 @@ class ProgressThread {
   std::atomic<bool> abandoned_{false};  ///< Publishes nothing.
   mutable std::mutex mutex_;
   mutable std::condition_variable saved_;
-  std::optional<Counters> counters_;
+  std::optional<LastStatus> last_status_;
   std::optional<bool> lingers_;  ///< Set when shutdown is over.
   std::once_flag joined_;
   std::thread thread_;

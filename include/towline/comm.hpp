@@ -38,10 +38,10 @@ struct Message {
 ///
 /// Data is a contiguous range of trivially copyable elements, or a `Buffer`, in host or CUDA memory.
 ///
-/// Buffers belong to an operation until its future is ready, but whatever is submitted on a channel waits for that
-/// channel's earlier collectives on its buffers. Collectives need the same order on all ranks within a
-/// channel, and no order between channels. `in` may be this rank's own slice of `out`, or the reverse; no other overlap
-/// is allowed. What only a root uses may be empty on the other ranks.
+/// Buffers belong to an operation until its future is ready. But whatever is submitted on a channel waits for that
+/// channel's earlier collectives on its buffers, and a collective for its earlier messages on them too. Collectives
+/// need the same order on all ranks within a channel, and no order between channels. `in` may be this rank's own slice
+/// of `out`, or the reverse; no other overlap is allowed. What only a root uses may be empty on the other ranks.
 class TOWLINE_API Comm {
  public:
   /// An empty handle, to be assigned later.
@@ -87,7 +87,8 @@ class TOWLINE_API Comm {
       return submit({.kind = Kind::send, .in = detail::elements(data), .rank = to}, options);
     } else {
       auto owner = std::make_shared<std::remove_cvref_t<R>>(std::forward<R>(data));
-      Future<void> sent = send(*owner, to, options);
+      Future<void> sent =
+          submit<void>({.kind = Kind::send, .in = detail::elements(*owner), .rank = to, .owns_buffers = true}, options);
       detail::hold_until(detail::state_of(sent), std::move(owner));
       return sent;
     }

@@ -33,11 +33,11 @@ struct Config {
   /// Requests that can wait for the progress thread before a submitter has to.
   std::size_t queue_capacity = 8192;
 
-  /// For collectives that give none of their own.
+  /// For collectives that give none of their own, and for how long shutdown waits for a rank that does not answer.
   std::chrono::nanoseconds timeout = std::chrono::minutes(10);
   /// When a late operation logs its report.
   std::chrono::nanoseconds report_after = std::chrono::seconds(30);
-  /// How long a frozen peer may keep a failed operation's buffers, or hold up shutdown, before the job is aborted.
+  /// How long MPI or a GPU may keep a failed operation's buffers before the job is aborted.
   std::chrono::nanoseconds abort_after = std::chrono::seconds(30);
 
   /// The progress thread's longest sleep while operations are pending, if it has MPI or a GPU to poll.
@@ -76,6 +76,9 @@ struct Config {
   LinkKind link = LinkKind::automatic;
   /// Answers `towline-status`, for the same user only.
   bool status = true;
+
+  /// A rank is lost once it has been silent this long, while an operation that is being given up needs its answer.
+  std::chrono::nanoseconds lost_after = std::chrono::seconds(10);
 };
 
 }  // namespace towline

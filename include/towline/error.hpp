@@ -12,7 +12,7 @@ namespace towline {
 enum class Errc : std::uint8_t {
   invalid_argument,  ///< The call or a setting is wrong in itself.
   truncated,         ///< A message is larger than the buffer that receives it.
-  mismatch,          ///< Ranks disagree about a collective or a setting.
+  mismatch,          ///< Ranks disagree about a collective, a message's element type or a setting.
   timeout,
   cancelled,
   peer_left,  ///< The operation needs a rank that has shut down.
@@ -21,8 +21,9 @@ enum class Errc : std::uint8_t {
   launch,     ///< The job was started in a way that cannot work.
   mpi,
   cuda,
-  aborted,  ///< A rank called `Comm::abort` on the channel.
-  closed,   ///< This rank, or one that the operation needs, called `Comm::close` on the channel.
+  aborted,    ///< A rank called `Comm::abort` on the channel, or an exception unwound past the future.
+  closed,     ///< This rank, or one that the operation needs, called `Comm::close` on the channel.
+  peer_lost,  ///< The operation needs a rank that is lost, or this rank is. See `Config::lost_after`.
 };
 
 /// The enumerator's own spelling.

@@ -24,6 +24,11 @@ State& state_of(const Future<T>& future) {
   return *future.state_;
 }
 
+template <class T>
+Reference take_state(Future<T>& future) noexcept {
+  return std::move(future.state_);
+}
+
 template <class R>
 struct Unwrap {
   using Value = R;
@@ -93,7 +98,8 @@ struct Returns<void> {
 }  // namespace detail
 
 /// A result that may not exist yet. Copies share it, and every const member is safe from any thread. Dropping a future
-/// cancels nothing.
+/// cancels nothing, unless an exception unwinds past the last future of an operation that borrows its buffers. That
+/// gives the operation up with `aborted`, and the destructor waits until the buffers are free.
 ///
 /// Continuations and resumed coroutines run on a pool that grows when its threads block, so they may block, submit,
 /// and wait for other futures. They run in no particular order.
@@ -139,8 +145,8 @@ class Future {
     }
   }
 
-  /// Withdraws an unmatched receive or an unannounced send, and fails it with `cancelled`. It asks no peer. For
-  /// anything else it does nothing and returns false.
+  /// Withdraws an unmatched receive or an unannounced send, and fails it with `cancelled`. It asks no peer, and the
+  /// future is ready once the operations that it waited for have ended. For anything else it returns false.
   bool cancel() const { return state_->cancel(); }
 
   /// Calls `function(future)` once this future is ready, failed or not. Its result or exception goes to the returned
@@ -203,6 +209,7 @@ class Future {
   template <class>
   friend class Future;
   friend detail::State& detail::state_of<T>(const Future& future);
+  friend detail::Reference detail::take_state<T>(Future& future) noexcept;
 
   struct Awaiter {
     explicit Awaiter(Future awaited) : future(std::move(awaited)) {}
@@ -218,11 +225,12 @@ class Future {
   /// A continuation with its input and its output. Only the first of its calls and refusals counts.
   template <class F, class Value>
   struct Job {
-    Job(F&& continuation, Future source) : function(std::move(continuation)), input(std::move(source)) {}
+    Job(F&& continuation, detail::State& state) : function(std::move(continuation)), source(state) {}
     void run(const std::shared_ptr<Job>& self) noexcept {
-      if (first())
-        detail::fulfil(
-            promise, [this]() -> decltype(auto) { return std::invoke(function, input); }, self);
+      if (!first()) return;
+      input = Future(std::exchange(source, {}).reader());
+      detail::fulfil(
+          promise, [this]() -> decltype(auto) { return std::invoke(function, input); }, self);
     }
     void refuse(const std::exception_ptr& error) noexcept {
       if (first()) promise.fail(error);
@@ -230,7 +238,8 @@ class Future {
     bool first() noexcept { return !std::atomic_ref(started).exchange(true); }
 
     F function;
-    Future input;
+    detail::Watch source;
+    Future input;  ///< The same, once it is ready.
     detail::Promise<Value> promise{};
     bool started = false;
   };
@@ -238,7 +247,7 @@ class Future {
   template <class F>
   auto prepare(F function) const {
     using Value = typename detail::Unwrap<std::remove_cvref_t<std::invoke_result_t<F&, Future&>>>::Value;
-    auto job = std::make_shared<Job<F, Value>>(std::move(function), *this);
+    auto job = std::make_shared<Job<F, Value>>(std::move(function), *state_);
     Future<Value> result(job->promise.state());
     return std::pair(std::move(job), std::move(result));
   }

@@ -65,11 +65,13 @@ class TOWLINE_API Runtime {
   [[nodiscard]] std::vector<PeerPath> paths() const;
   /// Oldest first. Empty once shutdown has begun.
   [[nodiscard]] std::vector<Pending> pending() const;
+  /// The world ranks that this rank knows to be lost, in order. It is among them if the others have given it up.
+  [[nodiscard]] std::vector<int> lost() const;
 
   /// Fails this rank's unmatched receives with `shutdown`, refuses the sends that it will now never receive, and keeps
-  /// serving its own sends and collectives until every rank has left. Then it waits for running continuations, so it
-  /// throws if one calls it. Later receives still get the messages whose sends had succeeded. All other operations fail
-  /// with `shutdown`, and later calls of this do nothing.
+  /// serving its own sends and collectives until every rank has left or is lost. Then it waits for running
+  /// continuations, so it throws if one calls it. Later receives still get the messages whose sends had succeeded. All
+  /// other operations fail with `shutdown`, and later calls of this do nothing.
   void shutdown();
 
  private:

@@ -15,6 +15,7 @@ static bool may_succeed(const ChannelState& channel, std::uint64_t sequence) {
 
 void Collectives::admit(Request& request) {
   ChannelState& channel = request.channel_state();
+  if (channel.losses_seen != peers_.lost.size()) review_losses(channel);
   request.sequence = channel.next_sequence++;
   Run& run = runs_.try_emplace({channel.id, request.sequence}, &context_.memory).first->second;
   ++pending_;
@@ -22,6 +23,7 @@ void Collectives::admit(Request& request) {
   request.run = &run;
 
   if (request.sequence >= channel.failed_from) return void(lifecycle_.fail(request));
+  if (channel.lost_member) return fail_for_loss(request);
   for (const Link& link : run.early) {
     if (!agrees(request, link.held->envelope)) return;
   }
@@ -193,8 +195,27 @@ Request* Collectives::find(std::uint64_t channel, std::uint64_t sequence) const 
 }
 
 bool Collectives::hopeless(const ChannelState& channel, std::uint64_t sequence) const {
-  return sequence >= channel.failed_from ||
+  return channel.dooms(sequence) ||
          ((peers_.leaving || channel.use == ChannelState::Use::closed) && sequence >= channel.next_sequence);
+}
+
+void Collectives::review_losses(ChannelState& channel) {
+  channel.losses_seen = peers_.lost.size();
+  const std::vector<int>& members = *channel.opened->members;
+  const auto lost = std::ranges::find_if(members, [this](int peer) { return peers_.is_lost(peer); });
+  if (channel.lost_member || lost == members.end()) return;
+  channel.lost_member = *lost;
+  for (Request& request : channel.live) {
+    if (request.run != nullptr && !request.draining()) fail_for_loss(request);
+  }
+  drop_orphans(channel);
+}
+
+/// Every rank learns of the loss for itself, so there is no report to agree on.
+void Collectives::fail_for_loss(Request& request) {
+  const Failure failure = needs_lost_rank(request, peers_.lost.at(request.channel_state().lost_member.value_or(0)));
+  request.error = std::make_exception_ptr(Error(failure.code, failure.text));
+  lifecycle_.fail(request);
 }
 
 void Collectives::drop_orphans(const ChannelState& channel) {

@@ -12,8 +12,7 @@ struct Run {
   explicit Run(std::pmr::memory_resource* memory) : schedule{std::pmr::vector<Step>(memory)}, transfers(memory) {}
 
   Request* request = nullptr;
-  Links early;         ///< Messages that no step waits for yet.
-  GateList followers;  ///< What waits for its buffers.
+  Links early;  ///< Messages that no step waits for yet.
   bool planned = false;
   Time began{};  ///< When it was planned, and so could begin.
   Schedule schedule;
@@ -55,12 +54,15 @@ class Collectives {
   bool agrees(Request& request, const Envelope& envelope);
   [[nodiscard]] bool idle() const { return pending_ == 0; }
   [[nodiscard]] Request* find(std::uint64_t channel, std::uint64_t sequence) const;
+  /// Fails the collectives of an opened channel, now and from now on, if one of its ranks is lost.
+  void review_losses(ChannelState& channel);
   /// Frees the channel's messages for collectives that this rank will never run, having failed, closed or left.
   void drop_orphans(const ChannelState& channel);
 
  private:
   const Placement* placement_of(const Channel& channel);
   void prepare(Request& request);
+  void fail_for_loss(Request& request);
   void start(Request& request, const Step& step);
   bool fits(Transfer& transfer, const Envelope& envelope);
   [[nodiscard]] bool hopeless(const ChannelState& channel, std::uint64_t sequence) const;

@@ -1,17 +1,17 @@
 #include "progress/operations/gates.hpp"
 
+#include "progress/request/chain.hpp"
 #include "progress/request/report.hpp"
 
 namespace towline {
 
-void Gates::line_up(Request& request, Request* earlier) {
-  request.behind = earlier != nullptr;
-  if (request.behind) return earlier->run->followers.push_back(request);
-  if (request.waits_for_gpu()) fresh_.push_back(request);
+void Gates::line_up(Request& request) {
+  if (request.behind != nullptr) return request.behind->followers.push_back(request);
+  if (request.waits_for_gpu() && !request.draining() && !request.trails) fresh_.push_back(request);
 }
 
-void Gates::watch(Request& request, Request* earlier) {
-  line_up(request, earlier);
+void Gates::watch(Request& request) {
+  line_up(request);
   if (!request.follows) return;
   request.follows->request = &request;
   if (request.follows->arrived) due_.push_back(request.follows);
@@ -25,11 +25,11 @@ void Gates::notice(std::shared_ptr<Signal> signal) {
 void Gates::take_signals() {
   for (const std::shared_ptr<Signal>& signal : due_) {
     Request* request = signal->request;
-    if (request == nullptr || request->draining()) continue;
+    if (request == nullptr || request->draining() || request->trails) continue;
     if (signal->failure) {
       // A receive behind an operation that was given up is likely to be tried again, so its sender goes on waiting.
       const Errc code = signal->failure->code;
-      const bool given_up = signal->of_operation && (code == Errc::cancelled || code == Errc::timeout);
+      const bool given_up = signal->operation && (code == Errc::cancelled || code == Errc::timeout);
       const Error cause(code, signal->failure->text);
       given_up || request->signature.rank == any_source ? void(lifecycle_.fail(*request, cause))
                                                         : fail(*request, cause);
@@ -41,11 +41,17 @@ void Gates::take_signals() {
   due_.clear();
 }
 
-void Gates::release_followers(Request& collective) {
-  while (!collective.run->followers.empty()) {
-    Request& next = take_front(collective.run->followers);
-    line_up(next, collective.draining() ? Overlaps::walk(next.channel_state(), next, collective.serial) : nullptr);
-    go_on(next);
+void Gates::release_followers(Request& ended) {
+  while (!ended.followers.empty()) {
+    Request& next = take_front(ended.followers);
+    next.behind = overlaps_.next_after(ended, next);
+    line_up(next);
+    if (next.urgency != Urgency::none) hurry_predecessors(next);
+    if (next.trails) {
+      lifecycle_.wake(next);
+    } else if (!next.draining()) {
+      go_on(next);
+    }
   }
 }
 

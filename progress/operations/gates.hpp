@@ -5,23 +5,27 @@
 
 namespace towline {
 
-/// Holds requests back from their buffers. It is told when an earlier collective or a followed future ends, and it
+/// Holds requests back from their buffers. It is told when an earlier operation or a followed future ends, and it
 /// looks through the GPUs' gates when one has fired.
 class Gates {
  public:
-  Gates(Lifecycle& lifecycle, Sender& sender, Receiver& receiver, PointToPoint& point_to_point)
-      : lifecycle_(lifecycle), sender_(sender), receiver_(receiver), point_to_point_(point_to_point) {}
+  Gates(Lifecycle& lifecycle, Sender& sender, Receiver& receiver, PointToPoint& point_to_point,
+        const Overlaps& overlaps)
+      : lifecycle_(lifecycle),
+        sender_(sender),
+        receiver_(receiver),
+        point_to_point_(point_to_point),
+        overlaps_(overlaps) {}
 
-  /// `earlier` is the collective that it is behind, if any.
-  void watch(Request& request, Request* earlier);
+  void watch(Request& request);
   void notice(std::shared_ptr<Signal> signal);
-  /// For a collective that has let go of its buffers.
-  void release_followers(Request& collective);
+  /// For a request that has let go of its buffers.
+  void release_followers(Request& ended);
   /// Returns whether any fired or failed, or are still to be looked at.
   bool poll();
 
  private:
-  void line_up(Request& request, Request* earlier);
+  void line_up(Request& request);
   void take_signals();
   bool test(Request& request);
   void fail(Request& request, const Error& cause);
@@ -31,6 +35,7 @@ class Gates {
   Sender& sender_;
   Receiver& receiver_;
   PointToPoint& point_to_point_;
+  const Overlaps& overlaps_;
   std::vector<std::shared_ptr<Signal>> due_;  ///< They and their requests are both here.
   std::uint64_t news_ = 0;                    ///< `gate_news` as this pass began.
   GateList fresh_;                            ///< Not yet tested in this pass.

@@ -1,5 +1,7 @@
 #include "progress/operations/overlaps.hpp"
 
+#include <bit>
+
 #include <boost/icl/interval_map.hpp>
 
 namespace towline {
@@ -35,11 +37,34 @@ struct BufferIndex {
   Map written;
 };
 
+Request* Overlaps::look_up(ChannelState& channel, const Request& request) {
+  const Footprint footprint = footprint_of(request);
+  Request* earlier = nullptr;
+  if (channel.live_collectives == 0) {
+    channel.unindexed = {};
+  } else if (channel.index || channel.unindexed.conflicts(footprint)) {
+    earlier = search(channel, request, footprint);
+  }
+  if (!is_collective(request.kind())) return earlier;
+  channel.unindexed.reads.cover(footprint.reads);
+  channel.unindexed.writes.cover(footprint.writes);
+  index_messages(channel);
+  return earlier != nullptr ? earlier : message_before(request, no_sequence);
+}
+
+Request* Overlaps::next_after(const Request& ended, const Request& request) const {
+  if (is_collective(ended.kind()) && ended.draining()) {
+    if (Request* earlier = walk(request.channel_state(), request, ended.serial)) return earlier;
+  }
+  return is_collective(request.kind()) ? message_before(request, request.serial) : nullptr;
+}
+
 Request* Overlaps::search(ChannelState& channel, const Request& request, const Footprint& footprint) const {
-  if (channel.failed_from < channel.next_sequence) {
+  const bool some_refused = channel.live_collectives != channel.next_sequence - channel.succeeded;
+  if (some_refused || channel.dooms(channel.next_sequence - 1)) {
     channel.index.reset();
     channel.unindexed.writes = {0, std::numeric_limits<std::uintptr_t>::max()};
-    return is_receive(request.kind()) ? walk(channel, request, no_sequence) : nullptr;  // The rest fail at once.
+    return walk(channel, request, no_sequence);
   }
   if (channel.unindexed.conflicts(footprint)) {
     Request& newest = *collectives_.find(channel.id, channel.next_sequence - 1);
@@ -62,12 +87,64 @@ void Overlaps::index_pending(ChannelState& channel) const {
   channel.unindexed = {};
 }
 
+/// For once collectives have failed, since those end in any order. It looks at those whose serial number is below
+/// `before`.
 Request* Overlaps::walk(ChannelState& channel, const Request& request, std::uint64_t before) {
   const Footprint footprint = footprint_of(request);
   const auto found = std::find_if(channel.live.rbegin(), channel.live.rend(), [&](const Request& other) {
-    return other.run != nullptr && other.serial < before && footprint_of(other).conflicts(footprint);
+    return is_collective(other.kind()) && other.serial < before && footprint_of(other).conflicts(footprint);
   });
   return found != channel.live.rend() ? &*found : nullptr;
+}
+
+Overlaps::BufferKey Overlaps::key_of(const Request& message, bool writes, Extent extent) {
+  return {message.channel->id, writes, std::bit_width(extent.end - extent.begin), extent.begin, message.serial};
+}
+
+void Overlaps::index_messages(ChannelState& channel) {
+  if (channel.live.empty()) return;
+  const std::uint64_t indexed_until = std::exchange(channel.messages_indexed_until, channel.live.back().serial);
+  for (auto next = channel.live.rbegin(); next != channel.live.rend() && next->serial > indexed_until; ++next) {
+    Request& message = *next;
+    const bool over = message.committed() && message.open == 0 && !message.gated();
+    if (!is_point_to_point(message.kind()) || over) continue;
+    const Footprint footprint = footprint_of(message);
+    if (!footprint.reads.empty()) messages_[key_of(message, false, footprint.reads)] = &message;
+    if (!footprint.writes.empty()) messages_[key_of(message, true, footprint.writes)] = &message;
+    message.indexed = true;
+  }
+}
+
+void Overlaps::remove_message(Request& message) {
+  const Footprint footprint = footprint_of(message);
+  messages_.erase(key_of(message, false, footprint.reads));
+  messages_.erase(key_of(message, true, footprint.writes));
+}
+
+Request* Overlaps::message_before(const Request& collective, std::uint64_t before) const {
+  if (messages_.empty()) return nullptr;
+  const std::uint64_t channel = collective.channel->id;
+  const Footprint footprint = footprint_of(collective);
+  if (Request* receive = message_in(channel, true, footprint.writes, before)) return receive;
+  if (Request* receive = message_in(channel, true, footprint.reads, before)) return receive;
+  return message_in(channel, false, footprint.writes, before);
+}
+
+Request* Overlaps::message_in(std::uint64_t channel, bool writes, Extent extent, std::uint64_t before) const {
+  if (extent.empty()) return nullptr;
+  const auto end = messages_.lower_bound({channel, writes, 65, 0, 0});
+  for (auto first = messages_.lower_bound({channel, writes, 0, 0, 0}); first != end;) {
+    const int width = std::get<2>(first->first);
+    const std::uintptr_t reach = std::min(extent.begin, std::uintptr_t{1} << width);
+    const auto last = messages_.lower_bound({channel, writes, width, extent.end, 0});
+    for (auto next = messages_.lower_bound({channel, writes, width, extent.begin - reach, 0}); next != last; ++next) {
+      Request& message = *next->second;
+      const Footprint footprint = footprint_of(message);
+      if (message.serial < before && extent.meets(writes ? footprint.writes : footprint.reads)) return &message;
+    }
+    first = messages_.lower_bound({channel, writes, width + 1, 0, 0});
+  }
+  return nullptr;
 }
 
 }  // namespace towline

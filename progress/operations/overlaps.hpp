@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <tuple>
+
 #include "progress/operations/collectives.hpp"
 
 namespace towline {
@@ -15,43 +18,49 @@ inline Footprint footprint_of(const Request& request) {
   return {.reads = extent(request.in, request.in_bytes), .writes = out};
 }
 
-/// Finds the last pending collective of a channel that a new request conflicts with. Since collectives succeed in
-/// order, that is the only one to wait for.
+/// Finds what a request must wait for, because one of the two writes a buffer of the other. It waits for one at a time.
 ///
-/// Most requests lie outside the range that covers all the pending buffers. Only when one does not are those indexed.
+/// Any request waits for its channel's last conflicting collective. Since those succeed in order, that is the only one.
+/// Most requests lie outside the range that covers all their buffers, and only when one does not are those indexed.
+///
+/// A collective then waits for each conflicting message. Messages are indexed as a collective finds them pending.
 class Overlaps {
  public:
   explicit Overlaps(const Collectives& collectives) : collectives_(collectives) {}
 
   /// For each request, just before it is admitted. Null if it need not wait.
-  Request* admit(ChannelState& channel, const Request& request) const {
-    const bool alone = channel.succeeded == channel.next_sequence;
-    if (alone && !is_collective(request.kind())) return nullptr;
-    if (alone) channel.unindexed = {};
-    const Footprint footprint = footprint_of(request);
-    Request* earlier =
-        channel.index || channel.unindexed.conflicts(footprint) ? search(channel, request, footprint) : nullptr;
-    if (is_collective(request.kind())) {
-      channel.unindexed.reads.cover(footprint.reads);
-      channel.unindexed.writes.cover(footprint.writes);
-    }
-    return earlier;
+  Request* admit(ChannelState& channel, const Request& request) {
+    if (channel.live_collectives == 0 && !is_collective(request.kind())) return nullptr;
+    return look_up(channel, request);
   }
 
-  /// After a collective has ended.
-  static void tidy(ChannelState& channel) {
+  /// For a request that has let go of its buffers.
+  void remove(Request& request) {
+    ChannelState& channel = request.channel_state();
+    if (request.indexed) remove_message(request);
     if (channel.index && channel.succeeded >= channel.indexed_until) channel.index.reset();
   }
 
-  /// For once collectives have failed, since those end in any order. It looks at those whose serial number is below
-  /// `before`.
-  static Request* walk(ChannelState& channel, const Request& request, std::uint64_t before);
+  /// What a request that was behind `ended` must wait for next, or null.
+  [[nodiscard]] Request* next_after(const Request& ended, const Request& request) const;
 
  private:
+  /// Its channel, whether the message writes it, the bit width of its size, its start, and the message's serial number.
+  /// Within one width, a buffer that meets an address starts only so far before it.
+  using BufferKey = std::tuple<std::uint64_t, bool, int, std::uintptr_t, std::uint64_t>;
+
+  static BufferKey key_of(const Request& message, bool writes, Extent extent);
+  static Request* walk(ChannelState& channel, const Request& request, std::uint64_t before);
+  Request* look_up(ChannelState& channel, const Request& request);
   Request* search(ChannelState& channel, const Request& request, const Footprint& footprint) const;
   void index_pending(ChannelState& channel) const;
+  void index_messages(ChannelState& channel);
+  void remove_message(Request& message);
+  [[nodiscard]] Request* message_before(const Request& collective, std::uint64_t before) const;
+  [[nodiscard]] Request* message_in(std::uint64_t channel, bool writes, Extent extent, std::uint64_t before) const;
 
   const Collectives& collectives_;
+  std::map<BufferKey, Request*> messages_;
 };
 
 }  // namespace towline

@@ -11,6 +11,8 @@ bool PointToPoint::send(Request& request) {
   transfer.bytes = request.signature.count * request.element_bytes;
   if (request.channel_state().failed_from != no_sequence) {
     lifecycle_.fail(request);
+  } else if (const std::string* evidence = loss_of(request)) {
+    lifecycle_.fail(request, needs_lost_rank(request, *evidence));
   } else if (const auto why = absence_of(request)) {
     lifecycle_.fail(request, needs_absent_rank(request, request.signature.rank, *why));
   } else {
@@ -43,6 +45,7 @@ void PointToPoint::handle(int peer, const Envelope& envelope) {
 
 /// Leaves a message that has no receive waiting for one, or turns it away if none can come.
 void PointToPoint::keep(ChannelState& channel, HeldMessage& message) {
+  if (peers_.is_lost(message.peer) && !message.eager()) return drop(message);
   const bool closed = channel.use == ChannelState::Use::closed;
   const bool ending = channel.verdict || peers_.leaving;
   const auto reason = [&] {
@@ -103,6 +106,12 @@ bool PointToPoint::accept(Request& receive, int peer, const Header& header) {
     return false;
   };
   if (receive.kind() == Kind::recv) {
+    const Type type = receive.signature.type;
+    const auto sent = static_cast<Type>(header.type);
+    if (sent != type && header.bytes > 0 && !are_compatible(sent, type)) {
+      return turn_down(Errc::mismatch,
+                       fmt::format("they were sent as {}, and this receive takes {}", name_of(sent), name_of(type)));
+    }
     const std::size_t room = receive.signature.count * receive.element_bytes;
     if (header.bytes > room) return turn_down(Errc::truncated, fmt::format("the buffer holds {} bytes", room));
   } else {
@@ -170,44 +179,37 @@ void PointToPoint::withdraw(int peer, const Envelope& envelope) {
   }
 }
 
-void PointToPoint::recall(HeldMessage& message) {
-  if (message.must_be_kept()) return;  // Its payload may be on the way. If not, a withdraw is.
-  if (message.taker == nullptr || !message.taker->request->committed()) step_back(message);
+bool PointToPoint::can_step_back(const Request& receive) const {
+  if (receive.committed() || !receive.post_hook.is_linked()) return false;
+  const bool under_way = receive.transfer.held != nullptr && receive.transfer.started_bytes > 0;
+  return !under_way || context_.now - receive.moved >= context_.config.abort_after;
 }
 
-/// Undoes a rendezvous message. Its receive, if it has one, keeps its place.
+bool PointToPoint::recall(HeldMessage& message, bool insists) {
+  if (message.taker != nullptr) {
+    const Request& receive = *message.taker->request;
+    if (receive.committed() || (!insists && !receive.draining() && !can_step_back(receive))) return false;
+  }
+  step_back(message);
+  return true;
+}
+
+/// Undoes a rendezvous message. Its receive, if it has one, keeps its place, unless later ones may have gone ahead.
 void PointToPoint::step_back(HeldMessage& message) {
   if (Transfer* transfer = message.taker) {
-    if (transfer->request->draining()) return;  // It has refused the message, and drops it with its last chunk.
-    unmatch(*transfer->request);
+    Request& receive = *transfer->request;
+    if (receive.draining()) return;  // It has refused the message, and drops it with its last chunk.
+    Receiver::detach(*transfer);
+    if (receive.post_hook.is_linked() || message.refused) {
+      lifecycle_.unmatch(receive);
+      matcher_.add(receive);
+      receiver_.stop(*transfer, nullptr);
+    } else {
+      lifecycle_.fail(receive,
+                      Failure{Errc::aborted, title(receive) + ": its sender gave up the message that it matched"});
+    }
   }
   drop(message);
-  pair_all();
-}
-
-void PointToPoint::unmatch(Request& receive) {
-  lifecycle_.unmatch(receive);
-  matcher_.add(receive);
-  Receiver::detach(receive.transfer);
-  receiver_.stop(receive.transfer, nullptr);
-}
-
-void PointToPoint::pass_over(Request& receive) {
-  HeldMessage& message = *receive.transfer.held;
-  ChannelState& channel = receive.channel_state();
-  // If they matched before the channel failed, later receives may have gone ahead, and this one has lost its place.
-  if (!message.refused) return void(lifecycle_.fail(receive, *channel.verdict));
-  unmatch(receive);
-  matcher_.remove(channel, message);
-  pair_all();
-}
-
-void PointToPoint::fill(int peer, const Envelope& envelope) {
-  HeldMessage* message = held_messages_.find(peer, envelope.header.id);
-  const bool perhaps_passed_over = message != nullptr && message->refused && message->taker == nullptr;
-  receiver_.handle(peer, envelope);
-  if (!perhaps_passed_over) return;
-  keep(channels_[message->envelope.header.channel], *message);
   pair_all();
 }
 
@@ -222,14 +224,15 @@ void PointToPoint::review(ChannelState& channel) {
     if (HeldMessage& message = *next++->held; message.taker == nullptr) keep(channel, message);
   }
   const bool closed = channel.use == ChannelState::Use::closed;
-  if (closed)
-    tombstones_.erase(tombstones_.lower_bound({channel.id, 0}), tombstones_.upper_bound({channel.id, no_sequence}));
+  if (closed) tombstones_.forget(channel.id);
   for (Request& request : channel.live) {
     if (!is_point_to_point(request.kind())) continue;
     const HeldMessage* message = request.transfer.held;
     if (request.posted()) {
       closed && !channel.verdict ? void(lifecycle_.fail(request, closed_here(request)))
                                  : matcher_.recheck(*request.bucket);
+    } else if (const std::string* evidence = request.draining() ? nullptr : loss_of(request)) {
+      lifecycle_.fail(request, needs_lost_rank(request, *evidence));
     } else if (request.draining() || awaits_last_push(request)) {
       lifecycle_.wake(request);  // It may have been waiting for the verdict, or now needs an alarm.
     } else if (channel.verdict && !request.committed() && (message == nullptr || !message->eager())) {
@@ -253,6 +256,23 @@ std::optional<Errc> PointToPoint::absence_of(const Request& request) const {
   return peers_.has_left(peer) ? std::optional(Errc::peer_left) : std::nullopt;
 }
 
+/// The evidence, if the request needs a rank that is lost. A message that is here whole needs its sender no more.
+const std::string* PointToPoint::loss_of(const Request& request) const {
+  if (peers_.lost.empty()) return nullptr;
+  const Transfer& transfer = request.transfer;
+  int peer = transfer.peer;
+  if (is_receive(request.kind()) && request.posted()) {
+    const int source = request.signature.rank;
+    if (source == any_source) return peers_.outcast ? &peers_.lost.begin()->second : nullptr;
+    peer = request.channel->world_rank(source);
+  } else {
+    const bool over = !transfer.open && (request.committed() || is_receive(request.kind()));
+    if (over || (transfer.held != nullptr && transfer.held->eager())) return nullptr;
+  }
+  const auto found = peers_.lost.find(peer);
+  return found != peers_.lost.end() ? &found->second : nullptr;
+}
+
 /// A receive ends with its named sender. One from any rank ends with this rank, but only after all that was sent.
 void PointToPoint::greet_senders(const Request& receive) {
   if (std::ssize(peers_.met) == context_.size) return;
@@ -269,6 +289,8 @@ void PointToPoint::fail_if_hopeless(Request& receive) {
     lifecycle_.fail(receive, *channel.verdict);
   } else if (channel.use == ChannelState::Use::closed) {
     lifecycle_.fail(receive, closed_here(receive));
+  } else if (const std::string* evidence = loss_of(receive)) {
+    lifecycle_.fail(receive, needs_lost_rank(receive, *evidence));
   } else if (const auto why = absence_of(receive); peers_.leaving && (peers_.all_came || why)) {
     lifecycle_.fail(receive,
                     Failure{Errc::shutdown, title(receive) + " was still unmatched when the runtime shut down"});
@@ -280,25 +302,11 @@ void PointToPoint::fail_if_hopeless(Request& receive) {
 /// Uses up the first tombstone that fits and is older than `rival`. Returns whether the message was turned away, which
 /// one on credit never is: its send may have succeeded.
 bool PointToPoint::meets_tombstone(int peer, const Envelope& message, const Request* rival) {
-  const Header& header = message.header;
-  const Key end{header.channel, rival != nullptr ? rival->serial : no_sequence};
-  for (auto next = tombstones_.lower_bound({header.channel, 0}); next != tombstones_.end() && next->first < end;
-       ++next) {
-    const auto& [source, tag, failure] = next->second;
-    if ((source != any_source && source != header.source) || (tag != any_tag && tag != static_cast<int>(header.place)))
-      continue;
-    if (!message.on_credit()) refuse(peer, header, failure);
-    tombstones_.erase(next);
-    return !message.on_credit();
-  }
-  return false;
-}
-
-void PointToPoint::leave_tombstone(const Request& receive, Failure failure) {
-  constexpr std::size_t most_tombstones = 1024;  // Each message searches them. Beyond that, a sender is merely late.
-  if (tombstones_.size() == most_tombstones) return;
-  tombstones_[{receive.channel->id, receive.serial}] = {receive.signature.rank, receive.signature.tag,
-                                                        std::move(failure)};
+  const std::optional<Failure> failure =
+      tombstones_.take(message.header, rival != nullptr ? rival->serial : no_sequence);
+  if (!failure || message.on_credit()) return false;
+  refuse(peer, message.header, *failure);
+  return true;
 }
 
 void PointToPoint::refuse(int peer, const Header& header, const Failure& failure) {

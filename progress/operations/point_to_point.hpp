@@ -1,8 +1,7 @@
 #pragma once
 
-#include <map>
-
 #include "progress/operations/matcher.hpp"
+#include "progress/operations/tombstones.hpp"
 #include "progress/transfer/receiver.hpp"
 #include "progress/transfer/sender.hpp"
 #include "progress/transport/peers.hpp"
@@ -41,44 +40,36 @@ class PointToPoint {
   void handle(int peer, const Envelope& envelope);
   /// Takes a withdraw.
   void withdraw(int peer, const Envelope& envelope);
-  /// The sender of a rendezvous message is about to time out. It is dropped, unless its receive is committed.
-  void recall(HeldMessage& message);
-  /// The sender of its last push is silent. The message stands aside until its payload comes, so that it hides no
-  /// other.
-  void pass_over(Request& receive);
-  /// Takes a fill.
-  void fill(int peer, const Envelope& envelope);
+  /// The sender of a rendezvous message wants to give it up. Returns whether it may, and then the message is no more.
+  /// Unless the sender `insists`, it may only where the receive could step back itself.
+  bool recall(HeldMessage& message, bool insists);
+  /// Whether the receive can give its message back with no harm to the order, and no loss of work. One that is under
+  /// way goes on, or a message that takes longer than its timeout would start anew for ever.
+  [[nodiscard]] bool can_step_back(const Request& receive) const;
   /// Looks at a request that was woken. Returns whether it is over.
   bool advance(Request& request);
   /// Winds down a request that has failed.
   void stop(const Fault& fault);
   /// Takes a receive out of the matching.
   void unpost(Request& receive);
-  /// An unmatched receive has failed with its gate. Its sender may be coming, and must not be left waiting, so a
-  /// tombstone keeps the receive's place and turns a rendezvous message away.
-  void leave_tombstone(const Request& receive, Failure failure);
-  /// The channel has failed or is closed, or a rank has left: ends what can no longer succeed.
+  /// An unmatched receive has failed with its gate. A rendezvous message that comes for it will be turned away.
+  void leave_tombstone(const Request& receive, Failure failure) { tombstones_.add(receive, std::move(failure)); }
+  /// The channel has failed or is closed, or a rank has left or is lost: ends what can no longer succeed.
   void review(ChannelState& channel);
   /// Frees the messages that nobody took, and returns how many they were.
   std::size_t drop_unexpected(ChannelState& channel);
 
  private:
-  struct Tombstone {
-    int source;
-    int tag;
-    Failure failure;
-  };
-
   void pair_all();
   void pair(Request& receive, HeldMessage& message);
   void remove_pair(Request& receive);
   bool accept(Request& receive, int peer, const Header& header);
   void keep(ChannelState& channel, HeldMessage& message);
   void step_back(HeldMessage& message);
-  void unmatch(Request& receive);
   void drop(HeldMessage& message);
   bool meets_tombstone(int peer, const Envelope& message, const Request* rival);
   [[nodiscard]] std::optional<Errc> absence_of(const Request& request) const;
+  [[nodiscard]] const std::string* loss_of(const Request& request) const;
   void greet_senders(const Request& receive);
   void fail_if_hopeless(Request& receive);
   void refuse(int peer, const Header& header, const Failure& failure);
@@ -92,7 +83,7 @@ class PointToPoint {
   Sender& sender_;
   Receiver& receiver_;
   Matcher matcher_;
-  std::map<Key, Tombstone> tombstones_;  ///< By channel and serial number.
+  Tombstones tombstones_{context_.config.max_pending};
 };
 
 }  // namespace towline

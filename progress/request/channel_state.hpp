@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 
 #include "progress/request/request.hpp"
 
@@ -52,6 +53,8 @@ struct ChannelState {
   enum class Use : std::uint8_t { open, closing, closed };
 
   [[nodiscard]] bool is_closed_by(int peer) const { return std::ranges::find(closers, peer) != closers.end(); }
+  /// Whether the collective has failed, or will as soon as it is submitted.
+  [[nodiscard]] bool dooms(std::uint64_t sequence) const { return sequence >= failed_from || lost_member; }
 
   std::uint64_t id = 0;
   Channel* opened = nullptr;       ///< Null until this rank submits on it.
@@ -72,17 +75,22 @@ struct ChannelState {
   std::uint64_t committed_until = 0;  ///< Some rank has finished those before this one.
   int holds = 0;                      ///< While a rank holds them, no others may succeed.
 
-  // The buffers of the pending ones, for `Overlaps`.
-  std::uint64_t indexed_until = 0;
-  std::shared_ptr<BufferIndex> index;  ///< Of those before that one.
-  Footprint unindexed;                 ///< Covers the rest.
+  // The buffers of what is pending, for `Overlaps`.
+  std::uint64_t live_collectives = 0;
+  std::uint64_t messages_indexed_until = 0;  ///< A serial number.
+  std::uint64_t indexed_until = 0;           ///< A sequence number.
+  std::shared_ptr<BufferIndex> index;        ///< Of the collectives before that one.
+  Footprint unindexed;                       ///< Covers the rest.
 
   // Its failure.
   std::uint64_t failed_from = no_sequence;  ///< The first collective that has failed.
-  bool proposed = false;                    ///< This rank has proposed a report, and waits for the verdict.
-  bool fell_further = false;         ///< Meanwhile an earlier collective failed too, which the others must hear of.
-  std::unique_ptr<Failure> verdict;  ///< Why, once the ranks have agreed on it.
-  std::uint64_t told_from = no_sequence;  ///< On rank 0: the least `failed_from` that a proposer was told to pass on.
+  std::unique_ptr<Failure> verdict;         ///< Why, once the ranks have agreed on it.
+  std::uint64_t told_from =
+      no_sequence;  ///< On the rank that picks it: the least `failed_from` that a proposer was told to pass on.
+
+  // Ranks that are lost. One fails all its collectives, but only those messages that need it.
+  std::optional<int> lost_member;  ///< A world rank.
+  std::size_t losses_seen = 0;
 
   // Ranks that have left or closed it.
   std::vector<int> closers;

@@ -15,13 +15,22 @@ std::pmr::memory_resource* Inbox::node_pool() {
 
 Inbox::Inbox(std::size_t capacity) : queue_(capacity) { watch_for_forks(); }
 
-Inbox::~Inbox() { const std::lock_guard wait_for_cancellers(cancelling_); }
+/// Keeps every inbox alive under a thread that has seen one of its requests pending.
+static constinit std::mutex pointing;
+
+Inbox::~Inbox() { const std::scoped_lock wait_for_visitors(cancelling_, pointing); }
+
+void Inbox::point_at(Request& request) {
+  const std::lock_guard lock(pointing);
+  if (request.state() != RequestState::done && !request.ready()) request.inbox->signals_->post(detail::Watch(request));
+}
 
 bool Inbox::push(Request& request) {
   if (!main_.enter()) {
-    if (!is_receive(request.kind()) || !late_.enter()) return false;
+    if (row_of(request.kind()).family == Family::control || !late_.enter()) return false;
     request.late = true;
   }
+  if (is_collective(request.kind())) request.channel->pending_collectives.fetch_add(1, std::memory_order_relaxed);
   enqueue(request);
   return true;
 }

@@ -30,7 +30,7 @@ class Inbox {
   bool push(Request& request);
   /// Sends a cancelled request through a second time. The engine keeps it, and so keeps running, until then.
   void push_cancelled(Request& request);
-  /// From now on it takes only receives, for the messages that are here already.
+  /// From now on it takes only operations, as late ones. Of those only receives can succeed.
   void close();
   /// From now on it takes nothing.
   void seal();
@@ -39,6 +39,9 @@ class Inbox {
   [[nodiscard]] std::uint64_t pending() const;
   [[nodiscard]] bool closed() const { return main_.final_count.load() != closed_bit; }
   [[nodiscard]] bool on_progress_thread() const { return consumed_here == this; }
+
+  /// Has the engine look at a pending request again. The caller needs no handle to the runtime.
+  static void point_at(Request& request);
 
   // For the progress thread.
 

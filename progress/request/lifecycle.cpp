@@ -1,6 +1,7 @@
 #include "progress/request/lifecycle.hpp"
 
 #include "progress/base/assert.hpp"
+#include "progress/request/chain.hpp"
 #include "progress/request/inbox.hpp"
 #include "progress/request/report.hpp"
 
@@ -45,17 +46,41 @@ bool Request::cancel() {
   } while (!state_.compare_exchange_weak(current, next, std::memory_order_acq_rel));
   if (move_observer != nullptr) move_observer(current, next);
   error = std::make_exception_ptr(Error(Errc::cancelled, describe(signature, text) + " was cancelled"));
-  if (make_ready()) notify();
+  const bool free = current == RequestState::posted || !may_have_predecessors();
+  if (free && make_ready()) notify();
   inbox->push_cancelled(*this);
   return true;
 }
 
-void Request::turn_away(const Error& reason) {
+bool Request::may_have_predecessors() const {
+  const bool has_buffer = in_bytes > 0 || out_bytes > 0;
+  return follows_operations || (has_buffer && channel->pending_collectives.load(std::memory_order_acquire) != 0);
+}
+
+void Request::turn_away(const Failure& reason) {
+  std::vector<Source> predecessors = follows ? follows->sources() : std::vector<Source>();
   gates = {};
   follows.reset();
-  error = std::make_exception_ptr(reason);
-  if (move_to(RequestState::done) && make_ready()) notify();
-  release();
+  error = std::make_exception_ptr(Error(reason.code, reason.text));
+  move_to(RequestState::done);
+  when_ended(std::move(predecessors), [this] {
+    if (make_ready()) notify();
+    release();
+  });
+}
+
+void Request::urge(Urgency level) {
+  Urgency current = urgency.load();
+  do {
+    if (current >= level) return;
+  } while (!urgency.compare_exchange_weak(current, level));
+  Inbox::point_at(*this);
+}
+
+void Request::unwound() noexcept {
+  if (!borrows || std::uncaught_exceptions() <= exceptions_at_start || in_forked_child()) return;
+  urge(Urgency::unwound);
+  if (!is_progress_thread()) wait(never);
 }
 
 [[gnu::cold, gnu::noinline]] static void note_phase(Request& request, Phase phase) {
@@ -71,7 +96,9 @@ void Request::turn_away(const Error& reason) {
 }
 
 bool Lifecycle::admit(Request& request) {
-  channels_.bind(*request.channel).live.push_back(request);
+  ChannelState& channel = channels_.bind(*request.channel);
+  channel.live.push_back(request);
+  if (is_collective(request.kind())) ++channel.live_collectives;
   request.serial = ++admitted;
   request.start = context_.now;
   request.transfer.request = &request;
@@ -117,7 +144,7 @@ void Lifecycle::commit(Request& request) {
 bool Lifecycle::fail(Request& request, std::optional<Failure> failure) {
   if (request.draining()) return true;
   request.wait_hook.unlink();
-  request.gate_hook.unlink();
+  if (request.behind == nullptr) request.gate_hook.unlink();
   request.alarm_hook.unlink();
   request.young_hook.unlink();
   if (!move(request, RequestState::draining)) return false;
@@ -160,6 +187,12 @@ bool Lifecycle::take_verdict(Request& request) {
   return verdict != nullptr;
 }
 
+void Lifecycle::withdraw(Request& request) {
+  move(request, RequestState::withdrawn);
+  if (request.behind == nullptr) request.gate_hook.unlink();
+  wake(request);
+}
+
 void Lifecycle::complete(Request& request) {
   const bool cancelled = request.state() == RequestState::cancelled;
   TOWLINE_ASSERT(cancelled || request.draining() == (request.error != nullptr));
@@ -168,6 +201,10 @@ void Lifecycle::complete(Request& request) {
   move(request, RequestState::done);
   TOWLINE_ASSERT(!request.post_hook.is_linked());
   request.live_hook.unlink();
+  if (is_collective(request.kind())) {
+    --request.channel_state().live_collectives;
+    request.channel->pending_collectives.fetch_sub(1, std::memory_order_release);
+  }
   channels_.review(request.channel_state());
   request.gate_hook.unlink();
   request.wait_hook.unlink();

@@ -39,6 +39,8 @@ class Lifecycle {
   [[gnu::cold]] void time_out(Request& message, Failure failure);
   /// Gives its channel's report to a request that has failed with no error. Returns false if that has yet to come.
   static bool take_verdict(Request& request);
+  /// For a cancelled request whose future `cancel` has left to the engine.
+  void withdraw(Request& request);
   void complete(Request& request);
   /// Completes a request that was no operation.
   void answer(Request& inspection);

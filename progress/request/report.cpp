@@ -38,8 +38,21 @@ Failure needs_absent_rank(const Request& request, int rank, Errc why) {
                            why == Errc::closed ? "closed the channel" : "shut down")};
 }
 
+Failure needs_lost_rank(const Request& request, std::string_view evidence) {
+  return {Errc::peer_lost, fmt::format("{} failed, since {}", title(request), evidence)};
+}
+
+Failure unwound(const Request& request) {
+  return {Errc::aborted, fmt::format("{} was given up by {}: an exception unwound past its last future", title(request),
+                                     rank_name(*request.channel, request.channel->rank))};
+}
+
 Failure closed_here(const Request& request) {
   return {Errc::closed, title(request) + ": this rank has closed the channel"};
+}
+
+Failure came_after_shutdown(const Request& request) {
+  return {Errc::shutdown, title(request) + " came after the runtime shut down"};
 }
 
 Failure different_calls(const Request& request, const Envelope& other) {

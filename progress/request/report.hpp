@@ -13,7 +13,11 @@ namespace towline {
 [[gnu::cold]] Failure failed_here(const Request& request, const Error& cause);
 /// `why` is `peer_left` or `closed`.
 [[gnu::cold]] Failure needs_absent_rank(const Request& request, int rank, Errc why);
+[[gnu::cold]] Failure needs_lost_rank(const Request& request, std::string_view evidence);
+/// For an operation whose last future was destroyed by an exception.
+[[gnu::cold]] Failure unwound(const Request& request);
 [[gnu::cold]] Failure closed_here(const Request& request);
+[[gnu::cold]] Failure came_after_shutdown(const Request& request);
 [[gnu::cold]] Failure different_calls(const Request& request, const Envelope& other);
 [[gnu::cold]] Failure different_counts(const Transfer& transfer, const Envelope& other);
 

@@ -21,6 +21,13 @@ class Inbox;
 struct Bucket;
 struct Run;
 
+/// Why a request must end sooner than its own timeout says.
+enum class Urgency : std::uint8_t {
+  none,
+  overdue,  ///< Its own timeout or a successor's has passed. A message times out now, if it still can.
+  unwound,  ///< An exception has destroyed the last future that stood for its buffers.
+};
+
 /// One operation, and the state of its future, in one pooled allocation. It starts with one reader, the future, and
 /// the engine as its writer. Its state changes in lifecycle.cpp alone.
 struct Request final : detail::State {
@@ -31,17 +38,21 @@ struct Request final : detail::State {
   [[nodiscard]] Kind kind() const { return signature.kind; }
   [[nodiscard]] bool waits_for_gpu() const { return gates[0] != nullptr; }
   /// Whether it may not touch its buffers yet.
-  [[nodiscard]] bool gated() const { return waits_for_gpu() || follows != nullptr || behind; }
+  [[nodiscard]] bool gated() const { return waits_for_gpu() || follows != nullptr || behind != nullptr; }
   [[nodiscard]] bool needs_gpu() const { return in.device != nullptr || out.device != nullptr || waits_for_gpu(); }
   [[nodiscard]] ChannelState& channel_state() const { return *channel->state; }
   [[nodiscard]] RequestState state() const { return state_.load(std::memory_order_relaxed); }
   [[nodiscard]] bool posted() const { return is_among(state(), sources_of(RequestState::cancelled)); }
   [[nodiscard]] bool committed() const { return state() == RequestState::committed; }
-  [[nodiscard]] bool draining() const { return state() == RequestState::draining; }
+  [[nodiscard]] bool draining() const {
+    return state() == RequestState::draining || state() == RequestState::withdrawn;
+  }
 
   bool cancel() override;
   /// Ends a request that the inbox did not take, on its submitter's thread.
-  void turn_away(const Error& reason);
+  void turn_away(const Failure& reason);
+  /// Raises its urgency, from any thread.
+  void urge(Urgency level);
 
   // Written by the submitter. The queue publishes them.
   Signature signature;
@@ -57,25 +68,35 @@ struct Request final : detail::State {
   Kernel kernel = nullptr;
   std::vector<std::size_t> counts;  ///< Those of `in`, then those of `out`, where the call has them.
   Time timeout = never;
-  bool listens = false;                             ///< A receive that may stay unmatched for hours, with no report.
-  bool late = false;                                ///< A receive that came after shutdown had begun.
-  bool behind = false;                              ///< The engine has found an earlier collective on its buffers.
-  std::shared_ptr<Signal> follows;                  ///< Until that has come.
-  std::array<GatePtr, 3> gates;                     ///< Those that have not fired, first in the array.
+  bool listens = false;             ///< A receive that may stay unmatched for hours, with no report.
+  bool late = false;                ///< It came after shutdown had begun.
+  bool after_close = false;         ///< It came after `Comm::close` on its channel.
+  bool borrows = false;             ///< It uses buffers that the program keeps alive, or follows what does.
+  bool follows_operations = false;  ///< Its `follows` is an operation's future, or a `when_all`'s.
+  int exceptions_at_start = 0;      ///< Those that were unwinding as it was submitted.
+  std::shared_ptr<Signal> follows;  ///< Until that has come.
+  std::array<GatePtr, 3> gates;     ///< Those that have not fired, first in the array.
   const std::function<int(void*)>* call = nullptr;  ///< For `mpi_call` and `inspect`.
 
+  std::atomic<Urgency> urgency{Urgency::none};  ///< Publishes nothing.
+
   // The progress thread's.
+  bool trails = false;   ///< Its own part is over, and it waits for its predecessors.
+  bool indexed = false;  ///< A message whose buffer `Overlaps` has noted.
   std::uint64_t serial = 0;
   std::uint64_t sequence = 0;  ///< Of a collective, in its channel.
   Time start{};
+  Time moved{};                   ///< When a chunk of it last started or ended.
   std::array<Time, 4> entered{};  ///< When each phase began, if there is a trace. The submitter writes the first.
   Message message;                ///< The future's value.
   Transfer transfer;              ///< Of a send or receive.
   Run* run = nullptr;             ///< Of a collective.
   Hook live_hook;                 ///< Among its channel's requests.
-  Hook gate_hook;                 ///< Among those behind one collective, and then among those that wait for a GPU.
-  Hook wait_hook;                 ///< Among the MPI calls, or those due to advance.
-  Hook post_hook;                 ///< Among the receives of its `bucket`.
+  Hook gate_hook;                 ///< Among the `followers` of another, and then among those that wait for a GPU.
+  Request* behind = nullptr;      ///< The earlier operation on its buffers that it waits for now.
+  List<Request, &Request::gate_hook> followers;  ///< Those that are behind it.
+  Hook wait_hook;                                ///< Among the MPI calls, or those due to advance.
+  Hook post_hook;                                ///< Among the receives of its `bucket`.
   Bucket* bucket = nullptr;
   boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> alarm_hook;
   Hook young_hook;  ///< Among those too young to need an alarm.
@@ -89,6 +110,8 @@ struct Request final : detail::State {
   using State::complete;
   using State::publish;
 
+  void unwound() noexcept override;
+  [[nodiscard]] bool may_have_predecessors() const;
   inline bool move_to(RequestState next);
   [[nodiscard]] bool make_ready();
 

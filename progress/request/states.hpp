@@ -10,15 +10,16 @@ enum class RequestState : std::uint8_t {
   queued,              ///< In the inbox.
   posted_gated,        ///< A receive with no message yet, and gated too.
   posted,              ///< A receive with no message yet.
-  gated,               ///< It waits for its `after`, its `follows`, or an earlier collective on its buffers.
+  gated,               ///< It waits for its `after`, its `follows`, or an earlier operation on its buffers.
   waiting,             ///< For a peer.
   moving,              ///< Its data has begun to move.
   committed,           ///< A send or receive that this end can no longer give up.
   unmatching,          ///< A receive whose sender has stepped back. It is posted again once its chunks have landed.
-  draining,            ///< It has failed, and waits for its buffers to be let go, or for its channel's report.
+  draining,            ///< It has failed, and waits for its buffers, its channel's report or its predecessors.
   done,                ///< The engine is through with it.
-  cancelled_in_queue,  ///< Its future is ready. It is in the inbox twice: as submitted, and as cancelled.
-  cancelled,           ///< Its future is ready. It is in the inbox as cancelled.
+  cancelled_in_queue,  ///< It is in the inbox twice: as submitted, and as cancelled.
+  cancelled,           ///< It is in the inbox as cancelled. Its future is ready, unless it may have predecessors.
+  withdrawn,           ///< It was cancelled, and waits for its predecessors.
 };
 
 /// A state as users see it. The trace times all but the last.
@@ -52,11 +53,12 @@ inline constexpr auto state_rows = [] {
       {waiting, committed, unmatching, draining});  // Committed, if its receive turns it down.
   row(waiting, "waiting", Phase::waiting, {moving, committed, unmatching, draining, done});
   row(moving, "moving", Phase::moving, {committed, unmatching, draining, done});
-  row(committed, "committed", Phase::moving, {unmatching, draining, done});
+  row(committed, "committed", Phase::moving, {draining, done});
   row(unmatching, "unmatching", Phase::waiting, {posted_gated, posted, draining});
   row(draining, "draining", Phase::failing, {done});
   row(cancelled_in_queue, "cancelled_in_queue", Phase::failing, {cancelled});
-  row(cancelled, "cancelled", Phase::failing, {done});
+  row(cancelled, "cancelled", Phase::failing, {withdrawn, done});
+  row(withdrawn, "withdrawn", Phase::failing, {done});
   return rows;
 }();
 

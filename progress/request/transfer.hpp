@@ -38,7 +38,8 @@ struct Transfer {
   Route route = Route::undecided;
   bool open = false;
   bool outgoing = false;
-  bool stopped = false;  ///< It starts no more chunks.
+  bool recalled = false;  ///< A send whose receiver is being asked to drop it. It pushes nothing meanwhile.
+  bool stopped = false;   ///< It starts no more chunks.
   std::size_t bytes = 0;
   Memory from;
   Memory to;

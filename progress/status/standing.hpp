@@ -22,7 +22,7 @@ enum class Standing : std::uint8_t {
   failing,
   leaving,
   silent,
-  unasked,  ///< It is alive, but its answer is behind a backlog.
+  unasked,  ///< Its answer is behind a backlog, or has had no time to come.
 };
 
 /// What follows the rank's name.
@@ -38,7 +38,7 @@ inline const char* words_for(Standing standing, Kind kind) {
     case Standing::follows_promise:
       return "waits for its `follows`: a promise that has not been set, or an unfinished continuation or when_all";
     case Standing::follows_operation: return "waits for its `follows`: an operation that is still pending";
-    case Standing::behind: return "waits for an earlier collective on the same buffer";
+    case Standing::behind: return "waits for an earlier operation on the same buffer";
     case Standing::failing: return "has failed it, and waits to get its buffers back";
     case Standing::leaving: return "is shutting down";
     case Standing::silent: return "does not answer: it is stopped, starved of CPU, or cut off";

@@ -4,7 +4,9 @@
 
 namespace towline {
 
-void Agreement::give_up(ChannelState& channel, std::uint64_t sequence, Failure failure, std::span<const int> silent) {
+void Agreement::give_up(ChannelState& channel, std::uint64_t sequence, Failure failure) {
+  collectives_.review_losses(channel);
+  if (channel.lost_member) return;
   const auto [entry, fresh] = rounds_.try_emplace(channel.id);
   Round& round = entry->second;
   round.reasons.emplace(sequence, std::move(failure));
@@ -12,27 +14,23 @@ void Agreement::give_up(ChannelState& channel, std::uint64_t sequence, Failure f
     ++channel.disputes;
     ++channel.holds;
     round.id = ++last_id_;
-    round.expiry = context_.now + answer_wait;
     round.finished = std::max(channel.succeeded, channel.committed_until);
-    round.awaited = {channel.opened->members->begin(), channel.opened->members->end()};
-    round.awaited.erase(context_.rank);
-    expiries_.emplace_back(round.expiry, channel.id);
+    for (const int peer : *channel.opened->members) {
+      if (peer != context_.rank) round.awaited.try_emplace(peer, liveness_, peer);
+    }
     outbox_.post_to_others(*channel.opened->members, {{.verb = Verb::hold, .channel = channel.id, .id = round.id}});
-  }
-  for (const int peer : silent) {
-    round.awaited.erase(peer);
-    round.first_rank_silent |= peer == channel.opened->world_rank(0);
   }
   if (round.awaited.empty()) decide(channel);
 }
 
 void Agreement::abort(ChannelState& channel, std::string_view reason) {
+  if (channel.use == ChannelState::Use::closed) return;
   const Channel& own = *channel.opened;
   const Failure failure{Errc::aborted, fmt::format("channel {} was aborted by {}: {}", quote(own.name),
                                                    rank_name(own, own.rank), quote(reason))};
   // No rank can finish what this one has not submitted, so that much needs no asking.
   failures_.raise(channel, channel.next_sequence, failure);
-  if (channel.succeeded < channel.failed_from) give_up(channel, no_sequence, failure, {});
+  if (channel.succeeded < channel.failed_from) give_up(channel, no_sequence, failure);
 }
 
 void Agreement::handle(int peer, const Envelope& envelope) {
@@ -52,18 +50,15 @@ void Agreement::handle(int peer, const Envelope& envelope) {
   }
 }
 
-void Agreement::poll() {
-  for (; !expiries_.empty() && expiries_.front().first <= context_.now; expiries_.pop_front()) {
-    const auto found = rounds_.find(expiries_.front().second);
-    if (found == rounds_.end() || found->second.expiry > context_.now) continue;
-    // A rank that is heard from is not silent: its answer is behind a backlog.
-    Round& round = found->second;
-    if (std::ranges::any_of(round.awaited,
-                            [&](int peer) { return peers_.heard_since(peer, context_.now - answer_wait); })) {
-      expiries_.emplace_back(round.expiry = context_.now + answer_wait, found->first);
-    } else {
-      decide(channels_[found->first]);
+void Agreement::review_losses() {
+  for (auto next = rounds_.begin(); next != rounds_.end();) {
+    ChannelState& channel = channels_[next->first];
+    if (!channel.lost_member) {
+      ++next;
+      continue;
     }
+    next = rounds_.erase(next);
+    end_round(channel);
   }
 }
 
@@ -74,14 +69,15 @@ void Agreement::decide(ChannelState& channel) {
   // If the channel fails, the hold stays: the others hear of the failure only once it has a verdict.
   outbox_.post_to_others(*channel.opened->members,
                          {{.verb = Verb::release, .detail = fails, .channel = channel.id, .place = round.finished}});
-  if (fails) {
-    const bool silent = round.first_rank_silent || round.awaited.contains(channel.opened->world_rank(0));
-    failures_.raise(channel, round.finished, reason->second, silent ? Time::zero() : answer_wait);
-  }
+  if (fails) failures_.raise(channel, round.finished, reason->second);
+  end_round(channel);
+  commit(channel, round.finished);
+}
+
+void Agreement::end_round(ChannelState& channel) {
   --channel.holds;
   --channel.disputes;
   channels_.review(channel);
-  commit(channel, round.finished);
 }
 
 void Agreement::commit(ChannelState& channel, std::uint64_t finished) {

@@ -4,35 +4,85 @@
 
 namespace towline {
 
-void Failures::raise(ChannelState& channel, std::uint64_t sequence, const Failure& failure, Time patience) {
+void Failures::raise(ChannelState& channel, std::uint64_t sequence, const Failure& failure) {
   if (sequence >= channel.failed_from) return;
   apply(channel, sequence, nullptr);
   if (channel.verdict) return tell_members(channel);
-  if (channel.proposed) {
-    channel.fell_further = true;
+  const auto [proposal, fresh] = proposals_.try_emplace(channel.id, Proposal{failure});
+  proposal->second.fell_further = !fresh;
+  if (!fresh) return;
+  ++channel.disputes;
+  propose_to_next(channel);
+}
+
+/// It ends at this rank at the latest, which never declines its own proposal.
+void Failures::propose_to_next(ChannelState& channel) {
+  // An arbiter that had picked a report sent it to all the ranks as it closed the channel, and so before it declined.
+  if (channel.verdict) return settle(channel, true);
+  Proposal& proposal = proposals_.at(channel.id);
+  int peer = 0;
+  do {
+    peer = channel.opened->world_rank(++proposal.arbiter);
+  } while (peers_.is_lost(peer));
+  proposal.awaited.clear();
+  proposal.awaited.try_emplace(peer, liveness_, peer);
+  outbox_.post(
+      peer, carrying({.verb = Verb::propose, .channel = channel.id, .place = channel.failed_from}, proposal.failure));
+}
+
+void Failures::consider(int proposer, ChannelState& channel, const Envelope& proposal) {
+  const bool closed = channel.use == ChannelState::Use::closed;
+  if (closed && channel.disputes == 0 && std::ranges::none_of(channel.live, &Request::run)) {
+    outbox_.post(proposer, {{.verb = Verb::decline, .channel = channel.id}});
     return;
   }
-  channel.proposed = true;
-  ++channel.disputes;
-  proposals_.emplace(context_.now + patience, Proposal{&channel, failure});
-  outbox_.post(channel.opened->world_rank(0),
-               carrying({.verb = Verb::propose, .channel = channel.id, .place = sequence}, failure));
+  const std::uint64_t sequence = proposal.header.place;
+  const Failure failure = failure_in(proposal);
+  const bool news = sequence < channel.told_from;
+  apply(channel, sequence, &failure);
+  channel.told_from = std::min(channel.told_from, sequence);
+  if (closed && news) tell_members(channel);
+  const Header verdict{.verb = Verb::verdict, .channel = channel.id, .place = sequence, .id = news ? 1U : 0U};
+  outbox_.post(proposer, carrying(verdict, *channel.verdict));
+}
+
+void Failures::settle(ChannelState& channel, bool must_tell) {
+  if (must_tell || proposals_.at(channel.id).fell_further) tell_members(channel);
+  proposals_.erase(channel.id);
+  --channel.disputes;
+  channels_.review(channel);
 }
 
 void Failures::handle(int peer, const Envelope& envelope) {
   const Header& header = envelope.header;
   ChannelState& channel = channels_[header.channel];
-  const Failure failure = failure_in(envelope);
-  const bool news = header.place < channel.told_from;
-  apply(channel, header.place, &failure);
-  if (header.verb == Verb::propose) {
-    channel.told_from = std::min(channel.told_from, header.place);
-    outbox_.post(peer,
-                 carrying({.verb = Verb::verdict, .channel = channel.id, .place = header.place, .id = news ? 1U : 0U},
-                          *channel.verdict));
-  } else if (header.verb == Verb::verdict && std::exchange(channel.proposed, false)) {
-    if (header.id != 0 || channel.fell_further) tell_members(channel);
+  if (header.verb == Verb::propose) return consider(peer, channel, envelope);
+  if (header.verb != Verb::decline) {
+    const Failure failure = failure_in(envelope);
+    apply(channel, header.place, &failure);
   }
+  if (header.verb == Verb::fail || !proposals_.contains(channel.id)) return;
+  if (header.verb == Verb::verdict) {
+    settle(channel, header.id != 0);
+  } else {
+    propose_to_next(channel);
+  }
+}
+
+void Failures::review_losses() {
+  channels_.each([this](ChannelState& channel) {
+    point_to_point_.review(channel);
+    if (channel.opened == nullptr) return;
+    collectives_.review_losses(channel);
+    const auto proposal = proposals_.find(channel.id);
+    if (proposal != proposals_.end() && peers_.is_lost(channel.opened->world_rank(proposal->second.arbiter))) {
+      propose_to_next(channel);
+    } else if (channel.verdict && channel.lost_member) {
+      // The lost rank may have been the one to pass the verdict on.
+      const bool picked_here = channel.told_from != no_sequence;
+      if (picked_here || peers_.is_lost(channel.opened->world_rank(0))) tell_members(channel);
+    }
+  });
 }
 
 void Failures::fail_everything(const Failure& failure) {
@@ -41,19 +91,6 @@ void Failures::fail_everything(const Failure& failure) {
     for (Request& request : channel.live) lifecycle_.fail(request, failure);
   });
   lifecycle_.spoil_unpublished_sends(failure);
-}
-
-void Failures::poll() {
-  for (; !proposals_.empty(); proposals_.erase(proposals_.begin())) {
-    const auto& [expiry, proposal] = *proposals_.begin();
-    ChannelState& channel = *proposal.channel;
-    if (channel.proposed && expiry > context_.now) return;
-    --channel.disputes;
-    channels_.review(channel);
-    if (!std::exchange(channel.proposed, false)) continue;
-    apply(channel, channel.failed_from, &proposal.failure);
-    tell_members(channel);
-  }
 }
 
 void Failures::apply(ChannelState& channel, std::uint64_t sequence, const Failure* verdict) {

@@ -20,8 +20,6 @@ void Shutdown::leave() {
   if (context_.rank != 0) peers_.meet(context_.tree.parent(context_.rank));
   for (const int child : context_.tree.children(context_.rank, context_.size)) peers_.meet(child);
   peers_.left_at = context_.now;
-  next_ping_ = context_.now + std::min<Time>(context_.config.abort_after / 4, std::chrono::seconds(1));
-  pinged_.assign(context_.size, Time::min());
   channels_.each([this](ChannelState& channel) {
     point_to_point_.review(channel);
     collectives_.drop_orphans(channel);
@@ -36,7 +34,6 @@ void Shutdown::handle(int peer, const Envelope& envelope) {
       if (!peers_.leaving) outbox_.post(peer, {{.verb = Verb::farewell}});
       return note_flushed(peer, Presence::left);
     case Verb::farewell: return note_flushed(peer, Presence::flushed);
-    case Verb::ping: return outbox_.post(peer, {{.verb = Verb::pong}});
     case Verb::ask_count: {
       const std::uint64_t count = channels_[header.channel].next_sequence;
       return outbox_.post(peer, {{.verb = Verb::count, .channel = header.channel, .place = count}});
@@ -50,11 +47,9 @@ void Shutdown::note_flushed(int peer, Presence presence) {
   if (std::exchange(peers_.presence[peer], presence) == Presence::present) ++flushed_;
 }
 
-/// A peer's farewell may be far behind the messages that are still coming from it.
-bool Shutdown::the_rest_are_silent() const {
-  return context_.now - last_told_ >= answer_wait && std::ranges::none_of(peers_.met, [this](int peer) {
-           return peers_.presence[peer] == Presence::present && peers_.heard_since(peer, context_.now - answer_wait);
-         });
+void Shutdown::review_losses() {
+  flushed_ = std::ranges::count_if(peers_.met, [this](int peer) { return peers_.presence[peer] != Presence::present; });
+  termination_.review_losses();
 }
 
 void Shutdown::note_absence(ChannelState& channel, int peer, std::uint64_t count) {
@@ -72,7 +67,7 @@ void Shutdown::check_members(ChannelState& channel) {
       outbox_.post(peer, {{.verb = Verb::ask_count, .channel = channel.id}});
     }
   }
-  if (channel.first_missing >= std::min(channel.next_sequence, channel.failed_from)) return;
+  if (channel.first_missing >= channel.next_sequence || channel.dooms(channel.first_missing)) return;
   if (const Request* request = collectives_.find(channel.id, channel.first_missing)) {
     const auto rank = static_cast<int>(std::ranges::find(members, channel.missing_peer) - members.begin());
     failures_.raise(
@@ -82,10 +77,8 @@ void Shutdown::check_members(ChannelState& channel) {
 }
 
 void Shutdown::poll(bool disputes_pending) {
-  for (; peers_.leaving && told_ < peers_.met.size(); last_told_ = context_.now)
-    outbox_.post(peers_.met[told_++], {{.verb = Verb::leave}});
-  const bool all_came =
-      peers_.leaving && (peers_.all_came || flushed_ == peers_.met.size() || over() || the_rest_are_silent());
+  while (peers_.leaving && told_ < peers_.met.size()) outbox_.post(peers_.met[told_++], {{.verb = Verb::leave}});
+  const bool all_came = peers_.leaving && (peers_.all_came || flushed_ == peers_.met.size() || over());
   const bool more_left = std::exchange(leavers_seen_, leavers_.size()) != leavers_.size();
   if (std::exchange(peers_.all_came, all_came) != all_came || more_left) {
     channels_.each([this](ChannelState& channel) {
@@ -103,7 +96,12 @@ void Shutdown::poll(bool disputes_pending) {
     reported_ = true;
     context_.log.write(LogLevel::warning, "shutdown has waited " + seconds(waited) + " for " + what_it_waits_for());
   }
-  if (!over() && context_.now >= next_ping_) look_for_frozen_peers();
+  // A ping is left out of the final count, and may be left on the wire, so that step gets the whole time again.
+  if (!over() && context_.now - std::max(peers_.left_at, termination_.closed_at()) >= context_.config.timeout) {
+    need_answers();
+  } else {
+    needs_.clear();
+  }
 }
 
 void Shutdown::drop_untaken() {
@@ -125,31 +123,20 @@ void Shutdown::drop_untaken() {
                                                     named > most_named ? ", ..." : ""));
 }
 
-/// A peer may take as long as it likes to leave, so long as its progress thread answers.
-void Shutdown::look_for_frozen_peers() {
-  const Time limit = context_.config.abort_after;
-  next_ping_ = context_.now + std::min<Time>(limit / 4, std::chrono::seconds(5));
-  std::vector<int> awaited = termination_.awaited();
-  if (termination_.stage() == Termination::Stage::draining) {
-    if (context_.now - termination_.draining_since() < limit) return;
-    throw Fatal("shutdown cannot finish: " + rank_list(awaited) +
-                ", or a rank that it waits for, stopped answering at the last step.");
-  }
-  std::ranges::copy(stayers(), std::back_inserter(awaited));
-  for (const int peer : awaited) {
-    if (peers_.last_heard[peer] >= pinged_[peer]) {
-      pinged_[peer] = context_.now + Time(1);
-      outbox_.post(peer, {{.verb = Verb::ping}});
-    } else if (context_.now - pinged_[peer] >= limit) {
-      throw Fatal("shutdown cannot finish: rank " + std::to_string(peer) + " does not answer, and has not for " +
-                  seconds(context_.now - pinged_[peer]) + ".");
-    }
-  }
+/// A rank that has been told the end answers no more. Only those that this one waits for are sure not to have been.
+void Shutdown::need_answers() {
+  std::vector<int> ranks = termination_.awaited();
+  if (termination_.stage() == Termination::Stage::working)
+    ranks.insert(ranks.end(), peers_.met.begin(), peers_.met.end());
+  std::ranges::sort(ranks);
+  std::erase_if(needs_, [&](const auto& need) { return !std::ranges::binary_search(ranks, need.first); });
+  for (const int peer : ranks) needs_.try_emplace(peer, liveness_, peer);
 }
 
 std::vector<int> Shutdown::stayers() const {
   std::vector<int> ranks;
-  std::ranges::copy_if(peers_.met, std::back_inserter(ranks), [this](int peer) { return !peers_.has_left(peer); });
+  std::ranges::copy_if(peers_.met, std::back_inserter(ranks),
+                       [this](int peer) { return !peers_.has_left(peer) && !peers_.is_lost(peer); });
   std::ranges::sort(ranks);
   return ranks;
 }

@@ -11,10 +11,13 @@ namespace towline {
 ///
 /// A rank that stays answers a `leave` with a `farewell`. Unmatched receives fail only once all those ranks have said
 /// one of the two, since an eager message may be on its way until then.
+///
+/// A peer may take as long as it likes to leave. Once shutdown has waited for `Config::timeout`, it must also answer.
 class Shutdown {
  public:
   Shutdown(const Context& context, Peers& peers, Outbox& outbox, Channels& channels, const Lifecycle& lifecycle,
-           PointToPoint& point_to_point, Collectives& collectives, Failures& failures, Termination& termination)
+           PointToPoint& point_to_point, Collectives& collectives, Liveness& liveness, Failures& failures,
+           Termination& termination)
       : context_(context),
         peers_(peers),
         outbox_(outbox),
@@ -22,6 +25,7 @@ class Shutdown {
         lifecycle_(lifecycle),
         point_to_point_(point_to_point),
         collectives_(collectives),
+        liveness_(liveness),
         failures_(failures),
         termination_(termination) {}
 
@@ -29,7 +33,7 @@ class Shutdown {
   void leave();
   [[nodiscard]] bool over() const { return termination_.stage() == Termination::Stage::over; }
   /// Whether all that it has met have left, so that the end is likely near.
-  [[nodiscard]] bool ending() const { return leavers_.size() == peers_.met.size(); }
+  [[nodiscard]] bool ending() const { return leavers_.size() + peers_.lost.size() >= peers_.met.size(); }
 
   /// Fails the channel's collectives that a rank which has left or closed it never submitted, asking it first if need
   /// be.
@@ -37,15 +41,14 @@ class Shutdown {
   /// A rank has left or closed the channel, having submitted `count` collectives on it.
   void note_absence(ChannelState& channel, int peer, std::uint64_t count);
   void handle(int peer, const Envelope& envelope);
-  /// Throws `Fatal` if a frozen peer holds shutdown up.
+  void review_losses();
   void poll(bool disputes_pending);
   /// For the very end: frees the messages that nobody took, and counts them in a warning.
   void drop_untaken();
 
  private:
   void note_flushed(int peer, Presence presence);
-  [[nodiscard]] bool the_rest_are_silent() const;
-  void look_for_frozen_peers();
+  void need_answers();
   [[nodiscard]] std::vector<int> stayers() const;
   [[nodiscard]] std::string what_it_waits_for() const;
 
@@ -56,15 +59,14 @@ class Shutdown {
   const Lifecycle& lifecycle_;
   PointToPoint& point_to_point_;
   Collectives& collectives_;
+  Liveness& liveness_;
   Failures& failures_;
   Termination& termination_;
   std::vector<int> leavers_;
   std::size_t leavers_seen_ = 0;
   std::size_t told_ = 0;     ///< Of the ranks that it has met.
   std::size_t flushed_ = 0;  ///< Those of them that have sent their last message to this rank.
-  Time last_told_{};
-  Time next_ping_{};
-  std::vector<Time> pinged_;  ///< When each peer was last pinged.
+  Liveness::Needs needs_;
   bool reported_ = false;
 };
 

@@ -21,7 +21,7 @@ std::string frozen_report(const Request& request, Time waited) {
   } catch (const std::exception& error) {
     cause = error.what();
   }
-  return fmt::format("{}\nIts buffers are still in use {} later: a peer, a link or a GPU froze in mid-transfer.", cause,
+  return fmt::format("{}\nIts buffers are still in use {} later: MPI or a GPU does not let go of them.", cause,
                      seconds(waited));
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "progress/base/context.hpp"
 #include "progress/request/channels.hpp"
 
@@ -20,11 +22,14 @@ struct EngineStatus {
     return list;
   }
 
+  [[nodiscard]] std::vector<int> list_lost() const { return {lost.begin(), lost.end()}; }
+
   const Context& context;
   const Channels& channels;
   std::uint64_t admitted;
   std::uint64_t pending;
   std::size_t messages_held;
+  const std::set<int>& lost;
 };
 
 }  // namespace towline

@@ -3,8 +3,9 @@
 #include <functional>
 #include <set>
 
-#include "progress/supervision/failures.hpp"
+#include "progress/operations/collectives.hpp"
 #include "progress/supervision/meter.hpp"
+#include "progress/supervision/stall_report.hpp"
 
 namespace towline {
 
@@ -25,12 +26,12 @@ class Survey {
         collectives_(collectives),
         meter_(meter) {}
 
-  /// Calls `done` from `poll`, within `answer_wait`. Those who ask meanwhile get the same replies.
+  /// Calls `done` from `poll`, within `report_wait`. Those who ask meanwhile get the same replies.
   void ask(Done done);
   /// Takes a survey or a snapshot.
   void handle(int peer, const Envelope& envelope);
   void poll() {
-    if (!idle() && (missing_ == 0 || context_.now - asked_ >= answer_wait)) conclude();
+    if (!idle() && (missing_ == 0 || context_.now - asked_ >= report_wait)) conclude();
   }
   /// Makes do with the replies that have come.
   void conclude();

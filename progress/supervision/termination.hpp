@@ -2,30 +2,37 @@
 
 #include <set>
 
-#include "progress/transport/outbox.hpp"
+#include "progress/supervision/liveness.hpp"
 
 namespace towline {
 
 /// The end of shutdown, over the world's tree. Once every rank is done, all stop sending, and add up the envelopes that
 /// they have sent and heard. They do that again until the two sums meet: nothing is in flight then.
+///
+/// Lost ranks are left out of the tree and the sums. With each loss it starts again, and ignores the words of ranks
+/// that have yet to hear of it.
 class Termination {
  public:
   enum class Stage : std::uint8_t { working, done, draining, over };
 
-  Termination(const Context& context, const Peers& peers, Outbox& outbox)
-      : context_(context), peers_(peers), outbox_(outbox) {}
+  Termination(const Context& context, const Peers& peers, Outbox& outbox, Liveness& liveness)
+      : context_(context), peers_(peers), outbox_(outbox), liveness_(liveness) {}
 
   /// Nothing is pending on this rank, which has left.
   void finish();
   /// Takes a done, drain, balance or bye.
   void handle(int peer, const Header& header);
+  void review_losses();
 
   [[nodiscard]] Stage stage() const { return stage_; }
+  /// When this rank stopped sending, or zero.
+  [[nodiscard]] Time closed_at() const { return closed_at_; }
   /// The children that have yet to report, or else the parent.
   [[nodiscard]] std::vector<int> awaited() const;
-  [[nodiscard]] Time draining_since() const { return draining_since_; }
 
  private:
+  [[nodiscard]] int parent_of(int rank) const;
+  [[nodiscard]] std::uint64_t own_balance() const;
   void report();
   void drain();
   void end();
@@ -34,12 +41,13 @@ class Termination {
   const Context& context_;
   const Peers& peers_;
   Outbox& outbox_;
-  const std::vector<int> children_ = context_.tree.children(context_.rank, context_.size);
+  Liveness& liveness_;
+  int root_ = 0;
+  std::vector<int> children_ = context_.tree.children(context_.rank, context_.size);
   std::set<int> unheard_{children_.begin(), children_.end()};
   Stage stage_ = Stage::working;
-  Time draining_since_{};
-  std::uint64_t own_words_ = 0;  ///< Sent, less heard. They are left out of the sums.
-  std::uint64_t below_ = 0;      ///< The children's balances.
+  Time closed_at_{};
+  std::uint64_t below_ = 0;  ///< The children's balances.
 };
 
 }  // namespace towline

@@ -121,6 +121,7 @@ bool Chunks::start(Transfer& transfer, Lane& lane) {
   transfer.started_bytes += chunk.bytes;
   ++transfer.chunks;
   ++lane.chunks;
+  transfer.request->moved = context_.now;
   if (transfer.started_bytes < transfer.bytes) lane.wanting.push(transfer);
 
   load(chunk, offset);
@@ -203,6 +204,7 @@ void Chunks::post(Chunk& chunk) {
 
 void Chunks::landed(Chunk& chunk, std::size_t received) {
   Lane& lane = *chunk.lane;
+  peers_.last_heard[lane.peer] = context_.now;
   if (chunk.in_line) --lane.posted;
   if (!lane.shared) lane.window.landed(chunk.stamp, received, context_.now, context_.config.max_sleep, lane.busy);
   if (chunk.slot.tag < 0) free_tags_.push_back(chunk.tag);
@@ -271,6 +273,7 @@ void Chunks::retire(Chunk& chunk) {
   --chunk.lane->chunks;
   context_.allocator().delete_object(&chunk);
   --transfer.chunks;
+  transfer.request->moved = context_.now;
   settle(transfer);
 }
 

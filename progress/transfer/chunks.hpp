@@ -31,9 +31,11 @@ inline Memory destination(Transfer& transfer, std::size_t end) {
 /// between host buffers lands where it belongs, and skips the rest.
 class Chunks {
  public:
-  Chunks(Context& context, Transport& transport, Outbox& outbox, HeldMessages& held_messages, Lifecycle& lifecycle)
+  Chunks(Context& context, Transport& transport, Peers& peers, Outbox& outbox, HeldMessages& held_messages,
+         Lifecycle& lifecycle)
       : context_(context),
         transport_(transport),
+        peers_(peers),
         outbox_(outbox),
         held_messages_(held_messages),
         lifecycle_(lifecycle) {
@@ -106,6 +108,7 @@ class Chunks {
 
   Context& context_;
   Transport& transport_;
+  Peers& peers_;
   Outbox& outbox_;
   HeldMessages& held_messages_;
   Lifecycle& lifecycle_;

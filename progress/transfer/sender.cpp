@@ -8,6 +8,7 @@ namespace towline {
 Envelope addressed(Verb verb, const Request& request) {
   const bool collective = is_collective(request.kind());
   return {.header = {.verb = verb,
+                     .type = static_cast<std::uint8_t>(request.signature.type),
                      .collective = collective,
                      .source = request.channel->rank,
                      .channel = request.channel->id,
@@ -85,6 +86,7 @@ Sender::Chunk& Sender::make_chunk(int peer, Transfer* transfer) {
   chunk.peer = peer;
   if (transfer == nullptr) return chunk;
   ++transfer->chunks;
+  transfer->request->moved = context_.now;
   by_id_.at(transfer->id).chunks.push_back(chunk);
   lifecycle_.start_moving(*transfer->request);
   return chunk;
@@ -183,6 +185,7 @@ void Sender::stage(Chunk& chunk, std::byte* to) {
 
 bool Sender::can_leave(Chunk& chunk) {
   if (chunk.from.device == nullptr) return true;
+  if (chunk.wanted && chunk.transfer->recalled && chunk.transfer->route == Route::pushed) return false;
   if (chunk.copy) return chunk.copy->fired();
   chunk.wanted ? chunk.from.device->make_current() : void(chunk.bytes = 0);
   return true;
@@ -215,6 +218,7 @@ void Sender::retire(Chunk& chunk) {
   if (chunk.pinned) staging_.give_back(chunk.staged, chunk.peer);
   if (Transfer* transfer = chunk.transfer) {
     --transfer->chunks;
+    transfer->request->moved = context_.now;
     settle(*transfer);
   }
   --chunks_;

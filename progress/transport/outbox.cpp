@@ -21,6 +21,19 @@ std::size_t Outbox::packet_bytes(const Config& config) {
 }
 
 void Outbox::post_even_if_closed(int peer, const Envelope& envelope) {
+  if (!closed_ || peers_.is_lost(peer)) return post(peer, envelope);
+  Envelope late = envelope;
+  late.header.uncounted = true;
+  append(peer, late);
+}
+
+bool Outbox::idle() const {
+  std::size_t stranded = 0;
+  for (const auto& [peer, evidence] : peers_.lost) stranded += lines_[peer].packets;
+  return packets_ == stranded;
+}
+
+void Outbox::append(int peer, const Envelope& envelope) {
   const std::size_t bytes = wire_bytes(envelope);
   Packets& waiting = lines_[peer].waiting;
   const bool fits = !waiting.empty() && waiting.back().used + bytes <= waiting.back().capacity;
@@ -40,6 +53,7 @@ Outbox::Packet& Outbox::room_for(int peer, std::size_t bytes) {
   Packet& packet = *new (context_.memory.allocate(sizeof(Packet) + capacity)) Packet(*this, peer, capacity);
   waiting.push_back(packet);
   ++packets_;
+  ++lines_[peer].packets;
   if (last != nullptr && last->used + bytes <= packet_bytes_) {
     packet.used = last->used;
     std::memcpy(packet.bytes(), last->bytes(), last->used);
@@ -51,7 +65,8 @@ Outbox::Packet& Outbox::room_for(int peer, std::size_t bytes) {
 void Outbox::send_waiting() {
   std::erase_if(busy_peers_, [this](int rank) {
     Line& peer = lines_[rank];
-    for (; !peer.waiting.empty() && peer.in_flight < most_in_flight; ++peer.in_flight) {
+    // A lost peer's last packet tells it so, and this rank may end before the peer takes any.
+    for (; !peer.waiting.empty() && (peer.in_flight < most_in_flight || peers_.is_lost(rank)); ++peer.in_flight) {
       Packet& packet = take_front(peer.waiting);
       sent_.push_back(packet);
       transport_.send_packet(rank, {packet.bytes(), packet.used}, packet);
@@ -69,6 +84,7 @@ void Outbox::retire(Packet& packet) {
 void Outbox::free(Packet& packet) {
   const std::size_t bytes = sizeof(Packet) + packet.capacity;
   --packets_;
+  --lines_[packet.peer].packets;
   packet.~Packet();
   context_.memory.deallocate(&packet, bytes);
 }

@@ -25,7 +25,9 @@ class Outbox {
 
   /// Copies the envelope. It leaves at the next `flush`, after those that were posted before it.
   void post(int peer, const Envelope& envelope) {
-    if (!closed_) post_even_if_closed(peer, envelope);
+    if (closed_ || peers_.is_lost(peer)) return;
+    ++peers_.balance[peer];
+    append(peer, envelope);
   }
   void post_even_if_closed(int peer, const Envelope& envelope);
   /// Makes sure that the peer will tell this rank when it leaves. One that is leaving itself is about to say so anyway.
@@ -43,7 +45,8 @@ class Outbox {
   /// Whatever is posted from now on is dropped.
   void close() { closed_ = true; }
   [[nodiscard]] bool closed() const { return closed_; }
-  [[nodiscard]] bool idle() const { return packets_ == 0; }
+  /// Whether all has left, but for what a lost peer may never take.
+  [[nodiscard]] bool idle() const;
 
  private:
   struct Packet final : Completion {
@@ -62,8 +65,10 @@ class Outbox {
   struct Line {
     Packets waiting;
     int in_flight = 0;
+    std::size_t packets = 0;  ///< Waiting or in flight.
   };
 
+  void append(int peer, const Envelope& envelope);
   void send_waiting();
   Packet& room_for(int peer, std::size_t bytes);
   void retire(Packet& packet);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include "progress/base/context.hpp"
@@ -7,17 +9,18 @@
 
 namespace towline {
 
-/// What this rank knows of a peer's shutdown.
+/// What this rank knows of a peer's life.
 enum class Presence : std::uint8_t {
   stranger,  ///< Neither would tell the other that it leaves.
   present,
   flushed,  ///< It stays, and knows that this rank has left.
   left,
+  lost,  ///< Nothing more is read from it or sent to it. Only `Liveness` says so.
 };
 
 /// What this rank has heard from each world rank, itself included.
 struct Peers {
-  explicit Peers(const Context& context) : last_heard(context.size), presence(context.size) {
+  explicit Peers(const Context& context) : last_heard(context.size), presence(context.size), balance(context.size) {
     for (int peer = 0; peer < context.size; ++peer) {
       if (peer == context.rank || !context.tree.is_large(context.size)) meet(peer);
     }
@@ -41,12 +44,15 @@ struct Peers {
   }
 
   [[nodiscard]] bool has_left(int peer) const { return presence[peer] == Presence::left; }
+  [[nodiscard]] bool is_lost(int peer) const { return presence[peer] == Presence::lost; }
   [[nodiscard]] bool heard_since(int peer, Time moment) const { return last_heard[peer] > moment; }
 
   std::vector<Time> last_heard;
   std::vector<Presence> presence;
-  std::vector<int> met;  ///< All but the strangers, oldest first.
-  std::uint64_t envelopes_heard = 0;
+  std::vector<int> met;                ///< All but the strangers, oldest first.
+  std::map<int, std::string> lost;     ///< Each with the sentence that says why.
+  bool outcast = false;                ///< This rank is the lost one, so to it all the others are.
+  std::vector<std::uint64_t> balance;  ///< The envelopes sent to each less those heard from it, modulo 2^64.
   Time left_at{};
   bool leaving = false;   ///< This rank is, ahead of what it has heard from itself.
   bool all_came = false;  ///< This rank has left, and has from all it has met every message whose send can succeed.

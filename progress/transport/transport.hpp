@@ -47,6 +47,11 @@ class Transport {
   /// Into the receive that `peer` posts on `tag`, which is at least as large.
   virtual void send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) = 0;
   virtual void receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) = 0;
+  /// The peer is lost. From now on its chunks, in both directions, complete empty and without its help, as far as the
+  /// medium lets go of them. Packets still travel, so that it can be told.
+  virtual void disconnect(int peer) = 0;
+  /// For a lost peer whose packets may never leave this rank. It gets an empty packet after those that have.
+  virtual void expel(int /*peer*/) {}
   /// Whether the peer seems to be reached by TCP. It affects only speed.
   [[nodiscard]] virtual bool over_tcp(int peer) const = 0;
   /// Returns whether anything arrived or completed.

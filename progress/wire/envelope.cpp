@@ -8,6 +8,7 @@ namespace towline {
 namespace {
 
 static_assert(sizeof(Header) == 40 && sizeof(Signature) == 32 && max_text_bytes % 8 == 0);
+static_assert(static_cast<int>(Errc::peer_lost) < 16 && max_text_bytes < 1 << 13, "each must fit its field");
 
 constexpr std::size_t padded(std::size_t bytes) { return (bytes + 7) / 8 * 8; }
 
@@ -34,7 +35,7 @@ bool detail_fits(const Header& header) {
       return header.detail < static_cast<int>(Offer::unasked) ||
              (header.detail == static_cast<int>(Offer::unasked) && header.bytes <= max_eager_bytes);
     case Verb::ready: return header.detail < static_cast<int>(Offer::unasked);
-    default: return header.detail <= static_cast<int>(Errc::closed);  // The last Errc, and no Standing is larger.
+    default: return header.detail <= static_cast<int>(Errc::peer_lost);  // The last Errc, and no Standing is larger.
   }
 }
 
@@ -47,8 +48,9 @@ std::size_t wire_bytes(const Envelope& envelope) {
 
 void write(const Envelope& envelope, std::byte* to) {
   const auto length = static_cast<std::uint16_t>(text_bytes(envelope));
-  std::memcpy(to, &envelope.header, sizeof(Header));
-  std::memcpy(to + offsetof(Header, text_bytes), &length, sizeof length);
+  Header header = envelope.header;
+  header.text_bytes = length;
+  std::memcpy(to, &header, sizeof header);
   to += sizeof(Header);
   if (envelope.header.collective) append(to, &envelope.signature, sizeof(Signature));
   append(to, envelope.text.data(), length);
@@ -61,6 +63,7 @@ bool parse(std::span<const std::byte>& packet, Envelope& envelope) {
   if (next == nullptr) return false;
   std::memcpy(&header, next, sizeof header);
   if (header.verb > Verb::bye || !detail_fits(header) || header.text_bytes > max_text_bytes) return false;
+  if (static_cast<Type>(header.type) > Type::float64) return false;
 
   if (header.collective) {
     Signature& signature = envelope.signature;

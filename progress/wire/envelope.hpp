@@ -18,17 +18,19 @@ inline constexpr std::uint64_t protocol_version = 7;
 /// What an envelope says, and the fields of the header that it uses.
 enum class Verb : std::uint8_t {
   // From a sender. `place` is the tag, or a collective's sequence number; `id` is the sender's name for the transfer.
-  eager,       ///< A whole message: channel, place, source, bytes, payload.
-  rendezvous,  ///< A message to ask for: channel, place, source, bytes, id, and an Offer in detail.
+  eager,       ///< A whole message: channel, place, source, type, bytes, payload.
+  rendezvous,  ///< A message to ask for: channel, place, source, type, bytes, id, and an Offer in detail.
   ready,       ///< The gate of message `id` has fired: an Offer in detail.
   fill,        ///< Answers a fetch, or follows the offer `unasked`: id, bytes, payload.
   withdraw,    ///< Message `id` is no more: an Errc in detail, and text if its receive is to fail with it.
+  recall,      ///< May I give up message `id`? Detail 1 insists, though it is under way. `bytes` names the send.
   // From a receiver.
   fetch,    ///< Send message `id` in an envelope.
   pull,     ///< Send `bytes` of message `id`, from offset `place`, on the tag in `source`. Detail 1 promises a receipt.
   receipt,  ///< Message `id` has reached a GPU, or a receive that turned it down. The send succeeds.
   refuse,  ///< Message `id` will never be received: an Errc in detail, and text unless the receiver has left or closed.
   credit,  ///< You may send `bytes` more.
+  recalled,  ///< Answers the recall of send `bytes`. With detail 0 it is too late, and the message goes on.
   // About a late operation. `id` and `bytes` are the asker's names for the inquiry and the question.
   question,  ///< A collective's channel, place and signature; or in `place` the id of a send, or 0 for a receive.
   ///< With detail 1 every rank of the collective is asked, for a report or a timeout. For a receive it
@@ -43,7 +45,8 @@ enum class Verb : std::uint8_t {
   held,     ///< `place` of them have succeeded here.
   release,  ///< The first `place` must succeed. With detail 0 the rest may too; otherwise they are about to fail.
   // About a failed channel: channel, the first failed sequence number in place, an Errc in detail, text.
-  propose,  ///< To the channel's rank 0, which picks one report for all.
+  propose,  ///< To the channel's first rank, which picks one report for all.
+  decline,  ///< I have closed the channel: propose it to the next rank.
   verdict,  ///< Its pick. `id` is 1 if the proposer must pass it on.
   fail,     ///< To every member.
   close,    ///< I am done with the channel, having submitted `place` collectives.
@@ -53,9 +56,11 @@ enum class Verb : std::uint8_t {
   farewell,   ///< Answers a leave, from a rank that stays: I start no more messages to you.
   ask_count,  ///< How many collectives did you submit on this channel?
   count,      ///< That many: channel, place.
-  ping,       ///< Are you there?
-  pong,       ///< Yes, as any other envelope would show too.
-  // About the end of shutdown, between a rank and its parent in the world's tree.
+  // About who is alive.
+  ping,  ///< Are you there? `id` names the question, and comes back with the answer.
+  pong,  ///< Yes, as any other envelope would show too.
+  lost,  ///< World rank `place` is lost, for the reason in the text.
+  // About the end of shutdown, between a rank and its parent in the world's tree. `id` counts the lost ranks.
   done,     ///< Up: nothing is pending in my subtree.
   drain,    ///< Down: all are done. Send nothing more but these words, and give your balance.
   balance,  ///< Up: my subtree has sent `place` envelopes more than it has heard, modulo 2^64.
@@ -74,11 +79,13 @@ enum class Offer : std::uint8_t {
 /// Ranks are assumed to share a byte order, as the payloads need them to.
 struct Header {
   Verb verb = Verb::credit;
-  std::uint8_t detail : 6 = 0;
-  bool revocable : 1 = false;    ///< A rendezvous message that may time out, or the question that takes it back.
-  bool collective : 1 = false;   ///< A signature follows.
-  std::uint16_t text_bytes = 0;  ///< Filled in by `write`.
-  std::int32_t source = 0;       ///< The sender's rank in the channel.
+  std::uint8_t detail : 4 = 0;
+  std::uint8_t type : 4 = 0;          ///< The `Type` of a message's elements.
+  bool revocable : 1 = false;         ///< A rendezvous message that may time out.
+  bool collective : 1 = false;        ///< A signature follows.
+  bool uncounted : 1 = false;         ///< It was sent during the final count of envelopes, and is left out of that.
+  std::uint16_t text_bytes : 13 = 0;  ///< Filled in by `write`.
+  std::int32_t source = 0;            ///< The sender's rank in the channel.
   std::uint64_t channel = 0;
   std::uint64_t place = 0;
   std::uint64_t id = 0;

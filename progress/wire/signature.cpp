@@ -3,6 +3,25 @@
 #include "progress/base/text.hpp"
 
 namespace towline {
+namespace {
+
+Type without_sign(Type type) {
+  switch (type) {
+    case Type::int8: return Type::uint8;
+    case Type::int16: return Type::uint16;
+    case Type::int32: return Type::uint32;
+    case Type::int64: return Type::uint64;
+    default: return type;
+  }
+}
+
+bool is_raw(Type type) { return type == Type::opaque || without_sign(type) == Type::uint8; }
+
+}  // namespace
+
+bool are_compatible(Type sent, Type received) {
+  return is_raw(sent) || is_raw(received) || without_sign(sent) == without_sign(received);
+}
 
 std::string_view name_of(Type type) {
   static constexpr std::array names{"byte",   "bool",  "int8",   "uint8",   "int16",    "uint16",  "int32",

@@ -30,6 +30,10 @@ struct Signature {
 std::string_view name_of(Type type);
 std::string_view name_of(Op op);
 
+/// Whether elements that were sent as one type may be received as the other. Bytes and structs match anything, and an
+/// integer's sign does not count.
+bool are_compatible(Type sent, Type received);
+
 /// The call as reports show it, such as `reduce(4 x float32, sum, root 1, label "loss")`.
 std::string describe(const Signature& signature, std::string_view text);
 

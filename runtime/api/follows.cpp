@@ -46,14 +46,11 @@ Failure passed_on(const std::exception_ptr& error) {
 class Follower final : public detail::Task {
  public:
   Follower(detail::State& followed, std::shared_ptr<Signal> signal, std::shared_ptr<Signals> signals)
-      : Task(detail::Lane::prompt),
-        followed_((followed.add_reader(), &followed)),
-        signal_(std::move(signal)),
-        signals_(std::move(signals)) {}
+      : Task(detail::Lane::prompt), followed_(followed), signal_(std::move(signal)), signals_(std::move(signals)) {}
 
   bool start() noexcept override {
     if (followed_->error && !is_plain(followed_->error)) return true;
-    const bool holds_a_value = !signal_->of_operation && followed_->value != nullptr;
+    const bool holds_a_value = !signal_->operation && followed_->value != nullptr;
     run();
     if (!holds_a_value) delete this;
     return holds_a_value;
@@ -69,7 +66,7 @@ class Follower final : public detail::Task {
   [[nodiscard]] bool obsolete() const noexcept override { return signal_.use_count() == 1; }
 
  private:
-  detail::Reference followed_;
+  detail::Watch followed_;
   std::shared_ptr<Signal> signal_;
   std::shared_ptr<Signals> signals_;
 };
@@ -79,7 +76,11 @@ class Follower final : public detail::Task {
 void follow(detail::State& followed, Request& request) {
   if (followed.ready() && !followed.error) return;
   request.follows = std::make_shared<Signal>();
-  request.follows->of_operation = typeid(followed) == typeid(Request);
+  if (typeid(followed) == typeid(Request)) request.follows->operation = detail::Watch(followed);
+  if (const auto* combination = dynamic_cast<Combination*>(&followed))
+    request.follows->constituents = combination->constituents;
+  request.follows_operations = request.follows->operation || request.follows->constituents;
+  request.borrows |= borrows_buffers(followed);
   followed.prune();  // It may have outlasted many that followed it.
   followed.attach(new Follower(followed, request.follows, request.inbox->signals()));
 }

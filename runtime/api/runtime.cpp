@@ -37,7 +37,7 @@ Counters Runtime::counters() const {
   Counters counters;
   return checked(core_).inspect([&](const EngineStatus& engine) { counters = engine.context.counters; })
              ? counters
-             : core_->last_counters();
+             : core_->last_status().counters;
 }
 
 std::vector<PeerPath> Runtime::paths() const { return checked(core_).neighbours().paths(); }
@@ -46,6 +46,12 @@ std::vector<Pending> Runtime::pending() const {
   std::vector<Pending> list;
   checked(core_).inspect([&](const EngineStatus& engine) { list = engine.list_pending(); });
   return list;
+}
+
+std::vector<int> Runtime::lost() const {
+  std::vector<int> ranks;
+  const bool running = checked(core_).inspect([&](const EngineStatus& engine) { ranks = engine.list_lost(); });
+  return running ? ranks : core_->last_status().lost;
 }
 
 void Runtime::shutdown() {

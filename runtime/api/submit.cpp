@@ -47,16 +47,19 @@ Reference submit_call(Core& core, Channel& channel, const Call& call, const Opti
     request->gates = core.gpus().capture(options.after, request->in, request->out);
     if (request->needs_gpu()) process::watch_for_cuda_exit();
   }
-  if (options.follows) follow(options.follows.state(), *request);
   std::shared_ptr<const void> kept = options.keep_alive.copy();
+  const bool has_buffers = request->in_bytes > 0 || request->out_bytes > 0 || function != nullptr;
+  request->borrows = has_buffers && !call.owns_buffers && kept.use_count() == 0;
+  request->exceptions_at_start = std::uncaught_exceptions();
+  if (options.follows) follow(options.follows.state(), *request);
+  const bool closed = channel.closed.load(std::memory_order_relaxed);
+  request->after_close = closed;
 
   Request& submitted = *request.release();
   Reference future(&submitted);
-  if (channel.closed.load(std::memory_order_relaxed)) {
-    submitted.turn_away(Error(Errc::closed, closed_here(submitted).text));
-  } else if (!core.inbox().push(submitted)) {
-    submitted.turn_away(Error(Errc::shutdown, title(submitted) + " came after the runtime shut down"));
-  }
+  // Even one that must fail goes to the engine if it can, since only that knows what else uses its buffers.
+  if (channel.reopened || !core.inbox().push(submitted))
+    submitted.turn_away(closed ? closed_here(submitted) : came_after_shutdown(submitted));
   if (kept.use_count() != 0) detail::hold_until(submitted, std::move(kept));
   return future;
 }

@@ -69,6 +69,11 @@ bool State::wait(std::chrono::nanoseconds limit) {
   return ready();
 }
 
+void State::unwind_reader() noexcept {
+  if (make_reader_a_watcher()) unwound();
+  drop_watcher();
+}
+
 void State::attach(Task* task) noexcept {
   task->next = nullptr;
   // Unless `publish` came first, it sees this bit, and `notify` then closes the list.

@@ -3,31 +3,41 @@
 
 #include <towline/when.hpp>
 
+#include "progress/request/combination.hpp"
+
 namespace towline {
 namespace {
 
 /// Moves from future to future, starting at the list's end, where the last to finish usually is. It goes to the pool
 /// only to be deleted, since it may be the last to hold a value or an exception of the program's.
 struct All final : detail::Task {
-  explicit All(std::vector<Future<void>> awaited) : Task(detail::Lane::prompt), futures(std::move(awaited)) {}
+  explicit All(Combination& result) : Task(detail::Lane::prompt), combination(result) {}
+  ~All() override {
+    std::vector<detail::Watch> states;
+    {
+      const std::lock_guard lock(combination.constituents->mutex);
+      states.swap(combination.constituents->states);
+    }
+    combination.release();
+  }
 
   bool start() noexcept override {
     for (; unchecked > 0; --unchecked) {
-      detail::State& state = detail::state_of(futures[unchecked - 1]);
+      detail::State& state = *combination.constituents->states[unchecked - 1];
       if (!state.ready()) {
         state.attach(this);
         return false;
       }
       if (state.error) first_failed = &state;
     }
-    first_failed != nullptr ? promise.fail(first_failed->error) : promise.set();
+    if (first_failed != nullptr) combination.error = first_failed->error;
+    combination.complete();
     return true;
   }
 
-  std::vector<Future<void>> futures;
-  std::size_t unchecked = futures.size();
+  Combination& combination;  ///< This task is its writer.
+  std::size_t unchecked = combination.constituents->states.size();
   const detail::State* first_failed = nullptr;
-  detail::Promise<void> promise;
 };
 
 struct Race {
@@ -64,8 +74,12 @@ void require_valid(const std::vector<Future<void>>& futures, const std::string& 
 
 Future<void> when_all(std::vector<Future<void>> futures) {
   require_valid(futures, "when_all");
-  auto* task = new All(std::move(futures));
-  Future<void> all(task->promise.state());
+  std::vector<detail::Watch> states;
+  states.reserve(futures.size());
+  for (Future<void>& future : futures) states.emplace_back(detail::take_state(future));
+  auto* combination = new Combination(std::move(states));
+  Future<void> all{detail::Reference(combination)};
+  auto* task = new All(*combination);
   if (task->start()) delete task;
   return all;
 }

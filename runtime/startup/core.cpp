@@ -117,6 +117,7 @@ std::shared_ptr<Channel> Core::open_channel(const Channel& parent, std::string_v
   if (closed_.find(id)) {
     auto dead = std::make_shared<Channel>(id, std::move(path), std::move(members), rank);
     dead->closed = true;
+    dead->reopened = true;
     return dead;
   }
   if (channels_.size() > config_.max_channels) {
@@ -195,6 +196,10 @@ void Core::shutdown() {
   }
   status_.reset();
   neighbours_.unmap();
+  if (!thread_.last_status().lost.empty()) {
+    communicator_->leak();
+    process::note_lost_rank(config_.abort_after);
+  }
   communicator_.reset();
   lock.unlock();
 

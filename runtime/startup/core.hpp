@@ -44,7 +44,7 @@ class Core : public std::enable_shared_from_this<Core> {
   Gpus& gpus() { return gpus_; }
   /// Runs `look` on the progress thread, after all that was submitted before. Returns false once shutdown has begun.
   bool inspect(const std::function<void(const EngineStatus&)>& look);
-  [[nodiscard]] Counters last_counters() const { return thread_.last_counters(); }
+  [[nodiscard]] LastStatus last_status() const { return thread_.last_status(); }
 
   /// Begins shutdown.
   void close() { inbox_.close(); }

@@ -30,6 +30,7 @@ Communicator::Communicator(MPI_Comm parent, const Config& config, const Log& log
 }
 
 Communicator::~Communicator() {
+  if (handle_ == MPI_COMM_NULL) return;
   const int code = MPI_Comm_free(&handle_);
   if (code != MPI_SUCCESS) log_.write(LogLevel::warning, mpi_error_text("MPI_Comm_free", code));
 }

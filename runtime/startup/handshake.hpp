@@ -21,6 +21,8 @@ class Communicator {
   ~Communicator();
 
   [[nodiscard]] MPI_Comm handle() const { return handle_; }
+  /// Leaves it unfreed. A lost rank may still send on it, and MPI would hand that to the next holder of its id.
+  void leak() { handle_ = MPI_COMM_NULL; }
 
  private:
   MPI_Comm handle_ = MPI_COMM_NULL;

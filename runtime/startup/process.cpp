@@ -6,11 +6,14 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <future>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
 #include "progress/base/exit_hook.hpp"
+#include "progress/base/text.hpp"
 #include "progress/transport/mpi/check.hpp"
 #include "runtime/futures/pool.hpp"
 #include "runtime/startup/core.hpp"
@@ -24,7 +27,8 @@ struct Shared {
   std::vector<std::shared_ptr<detail::Core>> cores;
   bool hooked = false;
   bool started_mpi = false;
-  std::atomic_flag exit_watched;  ///< Publishes nothing.
+  std::optional<Time> finalize_limit;  ///< Set once a rank is lost.
+  std::atomic_flag exit_watched;       ///< Publishes nothing.
 };
 
 /// Never destroyed, since it is needed during exit.
@@ -51,10 +55,31 @@ bool finalized() {
   return flag != 0;
 }
 
+std::optional<Time> finalize_limit() {
+  const std::lock_guard lock(shared().mutex);
+  return shared().finalize_limit;
+}
+
 /// MPI calls this first thing in MPI_Finalize.
 int at_finalize(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*extra*/) {
   shut_all_down();
+  if (finalize_limit()) std::fputs("[towline] warning: MPI_Finalize waits for every rank, and one is lost\n", stderr);
   return MPI_SUCCESS;
+}
+
+/// Only the end of this process makes the launcher end a rank that stays stopped.
+void finalize_within(Time limit) {
+  std::promise<void> returned;
+  const std::jthread watcher([limit, done = returned.get_future()] {
+    if (done.wait_for(limit) == std::future_status::ready) return;
+    std::fprintf(stderr, "[towline] error: MPI_Finalize has waited %s for a lost rank. Ending the job.\n",
+                 seconds(limit).c_str());
+    fcloseall();
+    std::_Exit(EXIT_FAILURE);
+  });
+  const int code = MPI_Finalize();
+  returned.set_value();
+  check_mpi(code, "MPI_Finalize");
 }
 
 bool exits_cleanly(int status) { return status == 0 && !in_forked_child() && !is_progress_thread(); }
@@ -124,8 +149,14 @@ void at_exit(int status, void* /*unused*/) {
   if (!exits_cleanly(status)) return as_exit_begins(status, nullptr);
   shut_all_down();
   try {
-    if (shared().started_mpi && !finalized()) check_mpi(MPI_Finalize(), "MPI_Finalize");
-  } catch (const Error& error) {
+    if (!shared().started_mpi || finalized()) return;
+    const Time limit = finalize_limit().value_or(never);
+    if (limit == never) {
+      check_mpi(MPI_Finalize(), "MPI_Finalize");
+    } else {
+      finalize_within(limit);
+    }
+  } catch (const std::exception& error) {
     std::fprintf(stderr, "[towline] error: %s\n", error.what());
   }
 }
@@ -182,6 +213,11 @@ void watch_for_failing_exit() {
 void watch_for_cuda_exit() {
   static const int registered = on_exit(before_cuda_exits, nullptr);
   if (registered != 0) throw std::bad_alloc();
+}
+
+void note_lost_rank(Time limit) {
+  const std::lock_guard lock(shared().mutex);
+  shared().finalize_limit = limit;
 }
 
 void add(const std::shared_ptr<detail::Core>& core) {

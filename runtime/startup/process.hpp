@@ -19,6 +19,9 @@ void watch_for_failing_exit();
 /// If operations on a GPU are pending then, the runtimes shut down.
 void watch_for_cuda_exit();
 
+/// A runtime has shut down without a rank. `MPI_Finalize` waits for all, so at exit it gets no longer than `limit`.
+void note_lost_rank(std::chrono::nanoseconds limit);
+
 void add(const std::shared_ptr<detail::Core>& core);
 /// Returns whether it was the last.
 bool remove(const detail::Core& core);

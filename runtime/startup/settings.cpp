@@ -229,6 +229,7 @@ void each_setting(Settings& config, Visit visit) {
   visit("TOWLINE_NODE_AWARE", config.node_aware, Switch{});
   visit("TOWLINE_LINK", config.link, Choice<LinkKind, 3>{{"auto", "tcp", "rdma"}});
   visit("TOWLINE_STATUS", config.status, Switch{});
+  visit("TOWLINE_LOST_AFTER", config.lost_after, Duration{});
 }
 
 }  // namespace

@@ -39,8 +39,7 @@ add_ending(shutdown_races_with_submitters success)
 add_ending(low_thread_level success OUTPUT "MPI_THREAD_MULTIPLE")
 add_ending(plain_srun success RANKS 0 OUTPUT "--mpi=pmix" ENVIRONMENT SLURM_STEP_NUM_TASKS=2)
 
-# Silence, unlike slowness, ends a job.
-set(soon TOWLINE_REPORT_AFTER=0.3s TOWLINE_ABORT_AFTER=1s)
+set(soon TOWLINE_REPORT_AFTER=0.3s TOWLINE_LOST_AFTER=1s TOWLINE_ABORT_AFTER=1s)
 add_ending(slow_peer_at_shutdown success ENVIRONMENT ${soon})
 
 use_program(breakdowns faults.cpp)
@@ -50,17 +49,20 @@ foreach(call Isend Irecv Testsome)
     ENVIRONMENT TOWLINE_TRACE=trace.json TOWLINE_SHARED_MEMORY=false)
 endforeach()
 add_ending(stopped_peer_continues success RANKS 3 OUTPUT "caught timeout" "rank 2 does not answer" "!rank [01] never")
-set(aborts failure OUTPUT "rank 1 does not answer" "[Aa]bort" ENVIRONMENT ${soon} TOWLINE_TRACE=trace.json)
-add_ending(frozen_through_shutdown ${aborts})
-foreach(end sender receiver)
-  foreach(path "" "TOWLINE_SHARED_MEMORY=false;SUFFIX;.mpi")
+# A rank that stays stopped keeps MPI from ending, and so the job fails in the end.
+set(lost failure OUTPUT "rank 1 .*is lost" "(Abort|End)ing the job" ENVIRONMENT ${soon} TOWLINE_TRACE=trace.json)
+add_ending(frozen_through_shutdown ${lost} OUTPUT "shut down without it")
+foreach(path "" "TOWLINE_SHARED_MEMORY=false;SUFFIX;.mpi")
+  add_ending(stopped_peer_is_lost success RANKS 3 OUTPUT "world rank 2 .*pid.*is lost: rank 1 needed its answer"
+    ENVIRONMENT TOWLINE_LOST_AFTER=2s ${path})
+  foreach(end sender receiver)
     add_ending(stalled_${end} success ENVIRONMENT ${soon} ${path})
     add_ending(thawed_${end} success ENVIRONMENT ${path})
-    add_ending(frozen_${end} ${aborts} ${path})
+    add_ending(frozen_${end} ${lost} ${path})
   endforeach()
 endforeach()
 add_ending(cut_link failure LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/two-hosts
-  OUTPUT "cut the link" "rank [01] does not answer" "[Aa]bort" ENVIRONMENT ${soon})
+  OUTPUT "cut the link" "rank [01] .*is lost" "(Abort|End)ing the job" ENVIRONMENT ${soon})
 
 use_program(threads)
 foreach(scenario bookkeeping_passes_continuations no_thread_for_the_first_continuation no_thread_and_no_runtime)

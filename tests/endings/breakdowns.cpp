@@ -73,19 +73,51 @@ void stopped_peer_continues() {
   int ranks = 1;
   const auto patient = world.channel("patient").all_reduce(Buffer{&ranks, 1}, Op::sum);
   if (world.rank() != 2) require_usable(world.subgroup({0, 1}, "awake"));
-  // The stopped rank comes to this when it has already failed, and must be told so.
-  require(failure(world.channel("hasty").barrier({.timeout = 0.5s})) == Errc::timeout);
-  if (world.rank() != 2) world.subgroup({0, 1}, "awake").barrier().get();
-  if (world.rank() == 0) kill(stopped, SIGCONT);
+  const Comm hasty = world.channel("hasty");
+  if (world.rank() != 2) {
+    // It can time out only with the word of the stopped rank, which might have finished it.
+    const auto barrier = hasty.barrier({.timeout = 0.2s});
+    require(!barrier.wait_for(1.2s));
+    world.subgroup({0, 1}, "awake").barrier().get();
+    if (world.rank() == 0) kill(stopped, SIGCONT);
+    require(failure(barrier) == Errc::timeout);
+  }
+  world.channel("afterwards").barrier().get();
+  require(failure(hasty.barrier()) == Errc::timeout && runtime.lost().empty());
   patient.get();
   require(ranks == 3);
   require_usable(world);
 }
 
+/// The others go on without it, and shut down. It is told when it wakes, and shuts down alone.
+void stopped_peer_is_lost() {
+  Runtime runtime;
+  const Comm world = runtime.world();
+  const pid_t stopped = stop_last_rank(world);
+  const auto listener = world.recv_message(world.rank() == 2 ? any_source : 2, {.tag = 9});
+  const Timeout timeout = world.rank() == 1 ? Timeout(0.2s) : Timeout();
+  require(failure(world.barrier({.timeout = timeout})) == Errc::peer_lost);
+  require(failure(listener) == Errc::peer_lost && runtime.lost() == std::vector{2});
+  require(failure(world.channel("later").barrier()) == Errc::peer_lost);
+  require(failure(world.send(Bytes(), world.rank() == 2 ? 0 : 2)) == Errc::peer_lost);
+  if (world.rank() != 2) {
+    require_usable(world.subgroup({0, 1}, "awake"));
+    const auto sent = world.send(pattern(large, 4), 1 - world.rank());
+    require(is_pattern(world.recv_message(1 - world.rank()).get().data, large, 4));
+    sent.get();
+  }
+  runtime.shutdown();
+  require(runtime.lost() == std::vector{2});
+  if (world.rank() == 0) kill(stopped, SIGCONT);
+}
+
 void frozen_through_shutdown() {
-  const Runtime runtime;
+  Runtime runtime({.timeout = 0.5s});
   stop_last_rank(runtime.world());
   if (runtime.world().rank() == 1) stay();
+  runtime.shutdown();
+  require(runtime.lost() == std::vector{1});
+  say("shut down without it");
 }
 
 /// Rank 1 freezes in this call, or in the copy that takes its place, while it sends to rank 0 or receives from it.
@@ -107,8 +139,8 @@ void frozen_in_transfer() {
   const Runtime runtime;
   const auto transfer = transfer_that_freezes(runtime, call, data);
   if (runtime.world().rank() == 1) stay();
-  // It gets this far only if none of its chunks was on its way. Then its shutdown meets the frozen peer.
-  require(failure(transfer) == Errc::timeout);
+  // It gets this far only if MPI lets go of its buffer.
+  require(failure(transfer) == Errc::peer_lost);
 }
 
 template <MpiCall call>
@@ -170,7 +202,7 @@ void cut_link() {
       require(std::system((std::string("ip link set down dev ") + link).c_str()) == 0);
       say("cut the link");
     }
-    if (const auto error = failure(done)) return require(error == Errc::timeout);
+    if (const auto error = failure(done)) return require(error == Errc::peer_lost);
   }
 }
 
@@ -182,6 +214,7 @@ int main(int argc, char** argv) {
       {"failing_irecv", failing_mpi_call<MpiCall::irecv>},
       {"failing_testsome", failing_mpi_call<MpiCall::testsome>},
       {"stopped_peer_continues", stopped_peer_continues},
+      {"stopped_peer_is_lost", stopped_peer_is_lost},
       {"frozen_through_shutdown", frozen_through_shutdown},
       {"frozen_sender", frozen_in_transfer<MpiCall::isend>},
       {"frozen_receiver", frozen_in_transfer<MpiCall::irecv>},

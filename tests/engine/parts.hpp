@@ -27,6 +27,7 @@ struct RecordingTransport final : Transport {
   void receive_chunk(int /*peer*/, int /*tag*/, std::span<std::byte> /*chunk*/, Completion& /*completion*/) override {
     FAIL("a chunk was pulled");
   }
+  void disconnect(int peer) override { disconnected.push_back(peer); }
   [[nodiscard]] bool over_tcp(int /*peer*/) const override { return false; }
   bool poll(const Deliver& deliver) override {
     if (incoming.empty()) return false;
@@ -37,10 +38,15 @@ struct RecordingTransport final : Transport {
     incoming.resize(wire_bytes(envelope));
     write(envelope, incoming.data());
   }
+  void complete_packets() {
+    for (; completed < packets.size(); ++completed) packets[completed].completion->completed(0);
+  }
 
+  std::size_t completed = 0;
   std::vector<std::byte> incoming;  ///< The next packet from rank 1.
   std::vector<Sent> packets;
   std::vector<Sent> chunks;
+  std::vector<int> disconnected;
 };
 
 /// The lowest parts of rank 0 of 2, on which a test builds the part that it is about. There is no engine.

@@ -42,6 +42,7 @@ struct Call {
   Op op = Op::sum;
   const Integers* in_counts = nullptr;
   const Integers* out_counts = nullptr;
+  bool owns_buffers = false;  ///< They were moved into the call.
 };
 
 }  // namespace towline::detail

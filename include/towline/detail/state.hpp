@@ -38,8 +38,9 @@ struct TOWLINE_API Task {
 
 /// What the copies of one future share. One thread completes it, once; any thread may do the rest.
 ///
-/// It lives until its writer has called `release` and its last `Reference` is gone. The two are counted apart, so that
-/// the only reader may take the value while the writer is still waking others.
+/// It lives until its writer has called `release`, and its readers and watchers are gone. Readers are the program's
+/// futures, and watchers are the library's own references. They are counted apart, so that the only reader may take the
+/// value while the writer is still waking others, and so that the program's last future is known as such.
 class TOWLINE_API State {
  public:
   /// It starts with its writer, and with the `readers` references that are about to be made of it.
@@ -49,7 +50,20 @@ class TOWLINE_API State {
 
   void release() noexcept { drop(one_writer); }
   void add_reader() noexcept { owners_.fetch_add(one_reader, std::memory_order_relaxed); }
-  void drop_reader() noexcept { drop(one_reader); }
+  void drop_reader() noexcept {
+    if (!ready() && std::uncaught_exceptions() > 0) [[unlikely]]
+      return unwind_reader();
+    drop(one_reader);
+  }
+  void add_watcher() noexcept { owners_.fetch_add(one_watcher, std::memory_order_relaxed); }
+  void drop_watcher() noexcept { drop(one_watcher); }
+  /// Returns whether that reader was the last.
+  bool make_reader_a_watcher() noexcept {
+    return (owners_.fetch_add(one_watcher - one_reader, std::memory_order_acq_rel) & reader_bits) == one_reader;
+  }
+  [[nodiscard]] bool has_readers() const noexcept {
+    return (owners_.load(std::memory_order_relaxed) & reader_bits) != 0;
+  }
   [[nodiscard]] bool only_reader() const noexcept { return owners_.load(std::memory_order_acquire) < 2 * one_reader; }
   [[nodiscard]] bool ready() const noexcept { return (status_.load(std::memory_order_acquire) & is_ready) != 0; }
 
@@ -76,22 +90,26 @@ class TOWLINE_API State {
 
  protected:
   virtual ~State() = default;
+  /// The last reader is being destroyed while an exception unwinds, and the state is not ready.
+  virtual void unwound() noexcept {}
 
  private:
-  static constexpr std::uint32_t one_writer = 1, one_reader = 2;
+  static constexpr std::uint64_t one_writer = 1, one_reader = 2, one_watcher = std::uint64_t{1} << 32;
+  static constexpr std::uint64_t reader_bits = one_watcher - one_reader;
   static constexpr std::uint32_t is_ready = 1, has_waiters = 2, has_sleepers = 4, has_tasks = 8;
 
-  void drop(std::uint32_t owner) noexcept {
+  void drop(std::uint64_t owner) noexcept {
     if (owners_.load(std::memory_order_acquire) == owner ||
         owners_.fetch_sub(owner, std::memory_order_acq_rel) == owner)
       delete this;
   }
+  void unwind_reader() noexcept;
   void push(Task* newest, Task* oldest) noexcept;
 
-  std::atomic<std::uint32_t> owners_;             ///< Publishes that an owner is done with the state.
+  std::atomic<std::uint64_t> owners_;             ///< Publishes that an owner is done with the state.
   std::atomic<std::uint32_t> status_{0};          ///< Publishes `value`, `error` and the buffers. Sleepers wait on it.
-  std::atomic<Task*> tasks_{nullptr};             ///< Publishes the tasks, newest first.
   std::atomic<std::uint32_t> prunes_to_skip_{0};  ///< Publishes nothing.
+  std::atomic<Task*> tasks_{nullptr};             ///< Publishes the tasks, newest first.
 };
 
 /// One reader's counted reference to a state.
@@ -117,6 +135,38 @@ class Reference {
   State& operator*() const {
     if (state_ == nullptr) throw Error(Errc::invalid_argument, "this Future is empty: it was never set, or was moved");
     return *state_;
+  }
+
+ private:
+  friend class Watch;
+  State* state_ = nullptr;
+};
+
+/// One watcher's counted reference to a state.
+class Watch {
+ public:
+  Watch() = default;
+  explicit Watch(State& state) noexcept : state_(&state) { state.add_watcher(); }
+  /// Takes the place of a reader.
+  explicit Watch(Reference&& reader) noexcept : state_(std::exchange(reader.state_, nullptr)) {
+    state_->make_reader_a_watcher();
+  }
+  Watch(Watch&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
+  Watch& operator=(Watch&& other) noexcept {
+    Watch old(std::move(*this));
+    state_ = std::exchange(other.state_, nullptr);
+    return *this;
+  }
+  ~Watch() {
+    if (state_ != nullptr) state_->drop_watcher();
+  }
+
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+  State* operator->() const noexcept { return state_; }
+  State& operator*() const noexcept { return *state_; }
+  [[nodiscard]] Reference reader() const noexcept {
+    state_->add_reader();
+    return Reference(state_);
   }
 
  private:

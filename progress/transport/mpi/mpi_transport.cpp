@@ -1,5 +1,6 @@
 #include "progress/transport/mpi/mpi_transport.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -47,9 +48,9 @@ void MpiTransport::post_ring(int index) {
         "MPI_Irecv");
 }
 
-void MpiTransport::send(int peer, int tag, std::span<const std::byte> bytes, Completion& completion) {
-  waiters_.push_back({&completion, false});
-  check(MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, peer, tag, communicator_,
+void MpiTransport::send(const Waiter& waiter, const std::byte* bytes) {
+  waiters_.push_back(waiter);
+  check(MPI_Isend(bytes, static_cast<int>(waiter.bytes), MPI_BYTE, waiter.peer, waiter.tag, communicator_,
                   &requests_.emplace_back(MPI_REQUEST_NULL)),
         "MPI_Isend");
 }
@@ -57,18 +58,56 @@ void MpiTransport::send(int peer, int tag, std::span<const std::byte> bytes, Com
 void MpiTransport::send_packet(int peer, std::span<std::byte> packet, Completion& completion) {
   const Prefix prefix = peers_[peer].sent++;
   std::memcpy(packet.data(), &prefix, prefix_bytes);
-  send(peer, packet_tag, packet, completion);
+  send({&completion, Waiter::Use::packet, peer, packet_tag, packet.size()}, packet.data());
 }
 
 void MpiTransport::send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) {
-  send(peer, tag + 1, chunk, completion);
+  if (peers_[peer].lost) return cut_short_.push_back(&completion);
+  send({&completion, Waiter::Use::chunk_out, peer, tag + 1, chunk.size()}, chunk.data());
 }
 
 void MpiTransport::receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) {
-  waiters_.push_back({&completion, true});
-  check(MPI_Irecv(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE, peer, tag + 1, communicator_,
+  const Waiter waiter{&completion, Waiter::Use::chunk_in, peer, tag + 1, chunk.size()};
+  if (peers_[peer].lost) return discard(waiter);
+  waiters_.push_back(waiter);
+  check(MPI_Irecv(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE, peer, waiter.tag, communicator_,
                   &requests_.emplace_back(MPI_REQUEST_NULL)),
         "MPI_Irecv");
+}
+
+void MpiTransport::disconnect(int peer) {
+  peers_[peer].lost = true;
+  for (std::size_t index = ring_size; index < requests_.size(); ++index) {
+    Waiter& waiter = waiters_[index];
+    if (waiter.peer != peer) continue;
+    if (waiter.use == Waiter::Use::chunk_in && cancel(requests_[index])) {
+      discard(std::exchange(waiter, {}));
+    } else if (waiter.use == Waiter::Use::chunk_out && waiter.bytes == 0) {
+      check(MPI_Request_free(&requests_[index]), "MPI_Request_free");
+      cut_short_.push_back(std::exchange(waiter, {}).completion);
+    }
+  }
+  drop_ended_waiters();
+}
+
+bool MpiTransport::cancel(MPI_Request& receive) {
+  int ended = 0;
+  int cancelled = 0;
+  MPI_Status status;
+  // One that has ended with its data stays among the requests, for `poll` to find.
+  return check(MPI_Cancel(&receive), "MPI_Cancel") &&
+         check(MPI_Request_get_status(receive, &ended, &status), "MPI_Request_get_status") && ended != 0 &&
+         check(MPI_Test_cancelled(&status, &cancelled), "MPI_Test_cancelled") && cancelled != 0 &&
+         check(MPI_Wait(&receive, MPI_STATUS_IGNORE), "MPI_Wait");
+}
+
+void MpiTransport::discard(const Waiter& receive) {
+  Sink& sink = sinks_.emplace_back();
+  sink.bytes.resize(receive.bytes);
+  check(MPI_Irecv(sink.bytes.data(), static_cast<int>(receive.bytes), MPI_BYTE, receive.peer, receive.tag,
+                  communicator_, &sink.request),
+        "MPI_Irecv");
+  cut_short_.push_back(receive.completion);
 }
 
 int MpiTransport::test() {
@@ -87,6 +126,10 @@ int MpiTransport::test() {
 
 bool MpiTransport::poll(const Deliver& deliver) {
   if (error || requests_.empty()) return false;
+  if (!cut_short_.empty()) {
+    for (Completion* completion : std::exchange(cut_short_, {})) completion->completed(0);
+    return true;
+  }
   // MPI_Testsome drives progress only when it finds nothing, and does not look again afterwards.
   int count = test();
   if (count == 0) count = test();
@@ -96,7 +139,7 @@ bool MpiTransport::poll(const Deliver& deliver) {
     const int index = indices_[i];
     const Waiter waiter = std::exchange(waiters_[index], {});
     int bytes = 0;
-    if ((index < ring_size || waiter.receives) &&
+    if ((index < ring_size || waiter.use == Waiter::Use::chunk_in) &&
         !check(MPI_Get_count(&statuses_[i], MPI_BYTE, &bytes), "MPI_Get_count")) {
       return true;
     }
@@ -107,6 +150,12 @@ bool MpiTransport::poll(const Deliver& deliver) {
     }
   }
 
+  drop_ended_waiters();
+  deliver_in_order(deliver);
+  return true;
+}
+
+void MpiTransport::drop_ended_waiters() {
   std::size_t kept = ring_size;
   for (std::size_t i = ring_size; i < requests_.size(); ++i) {
     if (waiters_[i].completion == nullptr) continue;
@@ -115,9 +164,6 @@ bool MpiTransport::poll(const Deliver& deliver) {
   }
   requests_.resize(kept);
   waiters_.resize(kept);
-
-  deliver_in_order(deliver);
-  return true;
 }
 
 void MpiTransport::deliver_in_order(const Deliver& deliver) {
@@ -138,13 +184,22 @@ void MpiTransport::deliver_in_order(const Deliver& deliver) {
   }
 }
 
-void MpiTransport::close() {
-  for (int index = 0; index < ring_size; ++index) {
-    if (requests_[index] != MPI_REQUEST_NULL && check(MPI_Cancel(&requests_[index]), "MPI_Cancel")) {
-      check(MPI_Wait(&requests_[index], MPI_STATUS_IGNORE), "MPI_Wait");
+bool MpiTransport::close() {
+  const bool any_lost = std::ranges::any_of(peers_, &Peer::lost);
+  bool all_free = requests_.size() == ring_size;
+  const auto take_back = [&](MPI_Request& receive) {
+    if (receive == MPI_REQUEST_NULL || cancel(receive)) return;
+    // It has begun, and a lost sender may never finish it.
+    if (any_lost) {
+      all_free = false;
+    } else {
+      check(MPI_Wait(&receive, MPI_STATUS_IGNORE), "MPI_Wait");
     }
-  }
+  };
+  for (int index = 0; index < ring_size; ++index) take_back(requests_[index]);
+  for (Sink& sink : sinks_) take_back(sink.request);
   requests_.clear();
+  return all_free;
 }
 
 void MpiTransport::abort() {

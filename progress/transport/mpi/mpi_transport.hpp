@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <cstdint>
+#include <list>
 #include <vector>
 
 #include <towline/config.hpp>
@@ -21,13 +22,16 @@ class MpiTransport final : public Transport {
   void send_packet(int peer, std::span<std::byte> packet, Completion& completion) override;
   void send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) override;
   void receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) override;
+  /// MPI cannot cancel a send, nor a receive that has begun. Those keep their buffers until the peer goes on.
+  void disconnect(int peer) override;
   [[nodiscard]] bool over_tcp(int peer) const override { return !has_rdma_ && hosts_[peer] != host_; }
   bool poll(const Deliver& deliver) override;
 
   /// Ends the job on all ranks.
   [[noreturn]] void abort();
-  /// Takes the ring back from MPI. Nothing else may be in flight. From then on `poll` calls MPI no more.
-  void close();
+  /// Takes the ring back from MPI. Nothing else may be in flight, but with a lost peer. Returns whether MPI has let go
+  /// of every buffer. From then on `poll` calls MPI no more.
+  [[nodiscard]] bool close();
 
  private:
   static constexpr int ring_size = 16;
@@ -39,8 +43,18 @@ class MpiTransport final : public Transport {
     int bytes;
   };
   struct Waiter {
-    Completion* completion;
-    bool receives;
+    enum class Use : std::uint8_t { packet, chunk_out, chunk_in };
+
+    Completion* completion = nullptr;
+    Use use = Use::packet;
+    int peer = 0;
+    int tag = 0;
+    std::size_t bytes = 0;
+  };
+  /// Takes a chunk that a lost peer may still send, so that its own send can end if it wakes.
+  struct Sink {
+    std::vector<std::byte> bytes;
+    MPI_Request request = MPI_REQUEST_NULL;
   };
   /// A packet's number. MPI matches packets in order, but may complete them in any.
   using Prefix = std::uint64_t;
@@ -48,10 +62,15 @@ class MpiTransport final : public Transport {
   struct Peer {
     Prefix sent = 0;
     Prefix delivered = 0;
+    bool lost = false;
   };
 
   bool check(int code, const char* call);
-  void send(int peer, int tag, std::span<const std::byte> bytes, Completion& completion);
+  void send(const Waiter& waiter, const std::byte* bytes);
+  /// Returns whether the receive had not begun, and so is no more.
+  bool cancel(MPI_Request& receive);
+  void discard(const Waiter& receive);
+  void drop_ended_waiters();
   std::byte* ring_buffer(int index) { return &ring_[index * packet_bytes_]; }
   void post_ring(int index);
   int test();
@@ -65,8 +84,10 @@ class MpiTransport final : public Transport {
   bool has_rdma_;
   std::vector<Peer> peers_;
   std::vector<Landed> landed_;
-  std::vector<MPI_Request> requests_;  ///< The ring's, then whatever is moving.
-  std::vector<Waiter> waiters_;        ///< Parallel to `requests_`.
+  std::vector<MPI_Request> requests_;   ///< The ring's, then whatever is moving.
+  std::vector<Waiter> waiters_;         ///< Parallel to `requests_`.
+  std::vector<Completion*> cut_short_;  ///< Chunks of lost peers, for the next `poll`.
+  std::list<Sink> sinks_;
   std::vector<int> indices_;
   std::vector<MPI_Status> statuses_;
 };

@@ -32,8 +32,9 @@ struct Record {
 /// Positions count bytes, and never wrap. CPUs fetch cache lines in pairs, so each end has two to itself.
 struct RingState {
   alignas(2 * line_bytes) std::atomic<std::uint64_t> written;  ///< Publishes the records, and the slots that they name.
-  alignas(2 * line_bytes) std::atomic<std::uint64_t> read;     ///< Publishes that the reader is done with them.
-  std::atomic<std::uint32_t> wants_room;                       ///< Publishes nothing.
+  std::atomic<std::uint32_t> expelled;  ///< The writer takes the reader to be lost. It publishes nothing.
+  alignas(2 * line_bytes) std::atomic<std::uint64_t> read;  ///< Publishes that the reader is done with them.
+  std::atomic<std::uint32_t> wants_room;                    ///< Publishes nothing.
 };
 
 struct Ring {
@@ -69,6 +70,8 @@ class RingWriter {
     ring_.state->written.store(written_ += record.length(), std::memory_order_release);
   }
 
+  void expel_reader() const { ring_.state->expelled.store(1); }
+
  private:
   [[nodiscard]] std::size_t free_bytes() const { return ring_.bytes.size() - (written_ - read_); }
   void look() {
@@ -94,6 +97,7 @@ class RingReader {
     written_ = written;
   }
   [[nodiscard]] bool empty() const { return read_ == written_; }
+  [[nodiscard]] bool expelled() const { return ring_.state->expelled.load(std::memory_order_relaxed) != 0; }
 
   /// The next record, and its body, which stays until `release`.
   std::pair<Record, std::span<const std::byte>> next() {

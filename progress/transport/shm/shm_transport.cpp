@@ -41,6 +41,7 @@ void ShmTransport::send_packet(int peer, std::span<std::byte> packet, Completion
 void ShmTransport::send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) {
   if (!shares_memory(peer)) return remote_.send_chunk(peer, tag, chunk, completion);
   Peer& to = *by_rank_[peer];
+  if (to.lost) return due_completions_.push_back(&completion);
   if (!layout_.may_write(own_, tag)) return reject(to);
   const std::span<std::byte> slot = layout_.slot(to.segment, tag);
   if (chunk.size() > slot.size()) return reject(to);
@@ -52,6 +53,32 @@ void ShmTransport::receive_chunk(int peer, int tag, std::span<std::byte> chunk, 
   if (!shares_memory(peer)) return remote_.receive_chunk(peer, tag, chunk, completion);
   TOWLINE_ASSERT(slots_[tag].peer == by_rank_[peer] && chunk.data() == layout_.slot(segment_, tag).data());
   slots_[tag] = {by_rank_[peer], &completion, chunk.size()};
+  if (by_rank_[peer]->lost) forfeit(slots_[tag]);
+}
+
+void ShmTransport::disconnect(int peer) {
+  if (!shares_memory(peer)) return remote_.disconnect(peer);
+  Peer& gone = *by_rank_[peer];
+  gone.lost = true;
+  for (SlotUse& use : slots_) {
+    if (use.peer == &gone && use.completion != nullptr) forfeit(use);
+  }
+  const auto is_chunk = [](const Outgoing& outgoing) { return outgoing.record.what >= 0; };
+  for (const Outgoing& outgoing : gone.waiting) {
+    if (is_chunk(outgoing)) due_completions_.push_back(outgoing.completion);
+  }
+  std::erase_if(gone.waiting, is_chunk);
+}
+
+void ShmTransport::expel(int peer) {
+  if (!shares_memory(peer)) return;
+  by_rank_[peer]->out.expel_reader();
+  tell(*by_rank_[peer]);
+}
+
+void ShmTransport::forfeit(SlotUse& use) {
+  use.forfeit = true;
+  due_completions_.push_back(std::exchange(use.completion, nullptr));
 }
 
 void ShmTransport::send(Peer& peer, const Outgoing& outgoing) try {
@@ -73,7 +100,7 @@ bool ShmTransport::write(Peer& peer, Outgoing& outgoing) {
     outgoing.body += room;
     record.bytes -= room;
   }
-  sent_.push_back(outgoing.completion);
+  due_completions_.push_back(outgoing.completion);
   return true;
 }
 
@@ -86,7 +113,7 @@ bool ShmTransport::has_news() const {
   for (std::size_t word = 0; word < due_.size(); ++word) {
     if (due_[word] != 0 || Layout::news(segment_, word).load() != 0) return true;
   }
-  return !sent_.empty();
+  return !due_completions_.empty();
 }
 
 bool ShmTransport::poll(const Deliver& deliver) {
@@ -104,10 +131,10 @@ bool ShmTransport::poll(const Deliver& deliver) {
       }
     }
   }
-  any |= !sent_.empty();
-  while (!sent_.empty()) {
-    Completion& completion = *sent_.back();
-    sent_.pop_back();
+  any |= !due_completions_.empty();
+  while (!due_completions_.empty()) {
+    Completion& completion = *due_completions_.back();
+    due_completions_.pop_back();
     completion.completed(0);
   }
   return any;
@@ -121,7 +148,11 @@ void ShmTransport::serve(Peer& peer, const Deliver& deliver) try {
     more = record.what < 0;
     more ? take_packet(peer, record, body, deliver) : take_chunk(peer, record);
   }
-  if (!peer.in.empty()) due_[peer.index / 64] |= bit_of(peer.index);
+  if (!peer.in.empty()) {
+    due_[peer.index / 64] |= bit_of(peer.index);
+  } else if (peer.in.expelled()) {
+    deliver(peer.rank, {});
+  }
   if (peer.in.release()) tell(peer);
   while (!peer.waiting.empty() && write(peer, peer.waiting.front())) peer.waiting.pop_front();
 } catch (const Corrupt&) {
@@ -138,6 +169,7 @@ void ShmTransport::take_packet(Peer& peer, Record record, std::span<const std::b
 }
 
 void ShmTransport::take_chunk(const Peer& peer, Record record) {
+  if (peer.lost) return;
   if (record.what >= std::ssize(slots_)) throw Corrupt();
   SlotUse& use = slots_[record.what];
   if (use.peer != &peer || use.completion == nullptr || record.bytes > use.bytes) throw Corrupt();
@@ -175,7 +207,7 @@ void ShmTransport::give_back(int slot) {
   TOWLINE_ASSERT(slots_[slot].completion == nullptr);
   const auto pool = static_cast<std::size_t>(layout_.kind_of(slot));
   --std::exchange(slots_[slot].peer, nullptr)->slots[pool];
-  if (layout_.is_common(slot)) free_slots_[pool].push_back(slot);
+  if (layout_.is_common(slot) && !slots_[slot].forfeit) free_slots_[pool].push_back(slot);
 }
 
 }  // namespace towline::shm

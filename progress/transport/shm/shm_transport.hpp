@@ -21,6 +21,9 @@ class ShmTransport final : public Transport {
   void send_packet(int peer, std::span<std::byte> packet, Completion& completion) override;
   void send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) override;
   void receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) override;
+  /// The slots that the peer was asked to fill are never used again, since it may yet wake and write them.
+  void disconnect(int peer) override;
+  void expel(int peer) override;
   [[nodiscard]] bool over_tcp(int peer) const override { return !shares_memory(peer) && remote_.over_tcp(peer); }
   bool poll(const Deliver& deliver) override;
 
@@ -57,11 +60,13 @@ class ShmTransport final : public Transport {
     std::deque<Outgoing> waiting{};
     std::vector<std::byte> parts{};  ///< Of a packet that did not fit in one record.
     std::array<int, 2> slots{};      ///< Of each kind, that are taken for it.
+    bool lost = false;
   };
   struct SlotUse {
     Peer* peer = nullptr;
     Completion* completion = nullptr;  ///< Until the chunk has come.
     std::size_t bytes = 0;
+    bool forfeit = false;  ///< A lost peer may write it.
   };
 
   void send(Peer& peer, const Outgoing& outgoing);
@@ -70,6 +75,7 @@ class ShmTransport final : public Transport {
   void serve(Peer& peer, const Deliver& deliver);
   void take_packet(Peer& peer, Record record, std::span<const std::byte> body, const Deliver& deliver);
   void take_chunk(const Peer& peer, Record record);
+  void forfeit(SlotUse& use);
   void reject(const Peer& peer);
   [[nodiscard]] SlotKind at_hand(SlotKind kind) const { return layout_.gpu_slot_bytes > 0 ? kind : SlotKind::host; }
 
@@ -84,7 +90,7 @@ class ShmTransport final : public Transport {
   std::vector<std::uint64_t> due_;  ///< Like the segment's news, for rings that were left with records.
   std::vector<SlotUse> slots_;
   std::array<std::vector<int>, 2> free_slots_;  ///< The common ones of each kind.
-  std::vector<Completion*> sent_;
+  std::vector<Completion*> due_completions_;    ///< For the next `poll`, with no bytes received.
 };
 
 }  // namespace towline::shm

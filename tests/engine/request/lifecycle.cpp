@@ -67,10 +67,10 @@ TEST_CASE("once cancel has worked, the engine's moves are refused") {
 TEST_CASE("a gated send that its receive has turned down stays committed when its gate opens") {
   Parts parts;
   Request& send = parts.make(Kind::send);
-  send.behind = true;
+  send.behind = &parts.make(Kind::all_reduce);
   REQUIRE(parts.lifecycle.admit(send));
   parts.lifecycle.commit(send);
-  send.behind = false;
+  send.behind = nullptr;
   parts.lifecycle.ungate(send);
   CHECK(send.committed());
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include <towline/promise.hpp>
+#include <towline/when.hpp>
 #include "program.hpp"
 #include "progress/status/diagnosis.hpp"
 #include "runtime/api/arguments.hpp"
@@ -13,8 +14,6 @@ namespace towline::simulation {
 namespace {
 
 using namespace std::chrono_literals;
-
-constexpr std::uint32_t unwritten = 0xdeadbeef;
 
 /// Plays one rank's program, as its threads would.
 class Actor {
@@ -32,9 +31,13 @@ class Actor {
     leaves_with_sends_pending_ = random.percent(50);
     if (faults.gpu && random.percent(share)) node_.copies_before_fault = random.below(30);
     world.after(faults.early_shutdown && random.percent(share) ? random.delay(50ms) : 20s, [this] { shut_down(); });
-    if (faults.freeze && random.percent(share)) {
-      world.after(random.delay(20ms), [this] { freeze(world_.random.delay(8s)); });
+    while (faults.freeze && random.percent(share)) {
+      world.after(random.delay(random.among<Time>({20ms, 2s})), [this] { freeze(world_.random.delay(16s)); });
     }
+    if (faults.halt && random.percent(share))
+      world.after(random.delay(random.among<Time>({30ms, 3s})), [this] {
+        freeze(world_.random.among<Time>({3s, 12s, 100s}));
+      });
     for (Channel& channel : channels_) {
       if (channel.rank == channel.size()) continue;
       if (faults.abort && random.percent(share / 2))
@@ -57,8 +60,8 @@ class Actor {
 
   void freeze(Time span) {
     Time& until = world_.random.percent(50) ? node_.frozen_until : node_.cut_off_until;
-    program_.went_silent |= span > 300ms || std::exchange(froze_, true);
     until = std::max(until, world_.now + span);
+    program_.delays += span;
   }
 
   void shut_down() {
@@ -131,7 +134,7 @@ class Actor {
   /// As a program that polls would.
   void retry(Operation again) {
     again.timeout = world_.random.percent(50) ? never : world_.random.delay(20 * world_.latency);
-    again.aimed = again.submitted = again.collected = again.cancelled = false;
+    again.aimed = again.submitted = again.collected = again.cancelled = again.hurried = false;
     again.failure.reset();
     operations_.push_back(std::move(again));
     if (!std::exchange(submitting_, true)) world_.after(world_.random.delay(world_.latency), [this] { submit_next(); });
@@ -144,6 +147,7 @@ class Actor {
     operation.future = detail::Reference(request);
     request->channel = &channels_[operation.channel];
     request->inbox = &node_.inbox;
+    request->borrows = true;
     take_arguments({operation.kind, detail::elements(operation.in), detail::elements(operation.out), operation.rank,
                     operation.op, &in_counts, &out_counts},
                    {.tag = operation.tag, .timeout = operation.timeout, .label = operation.label}, program_.config,
@@ -158,7 +162,7 @@ class Actor {
     const bool by_gpu = random.percent(25);
     const bool by_promise = random.percent(by_gpu ? 30 : 12);
     const auto fill = [&operation, left = std::make_shared<int>(1 + by_gpu + by_promise)] {
-      if (--*left > 0) return;
+      if (--*left > 0 || operation.collected) return;
       for (std::size_t i = 0; i < operation.in.size(); ++i) operation.in[i] = operation.input(operation.member, i);
       for (std::size_t i = 0; i < operation.out.size(); ++i) operation.out[i] = operation.input(operation.member, i);
     };
@@ -176,49 +180,81 @@ class Actor {
     });
   }
 
-  /// Has a message wait for its channel's last collective: by `follows`, or by claiming to use its buffer too.
-  void tie_to_collective(Operation& operation, Request& request) {
-    const detail::Reference& last = last_collective_[operation.channel];
-    if (!last || last->ready()) return;
-    auto& collective = static_cast<Request&>(*last);
-    if (!request.follows && world_.random.percent(50)) {
-      follow(collective, request);
-    } else if (!footprint_of(collective).writes.empty()) {
-      (operation.kind == Kind::send ? request.out : request.in) = collective.out;
-      (operation.kind == Kind::send ? request.out_bytes : request.in_bytes) = collective.out_bytes;
+  /// Has a request wait for an earlier operation: by `follows`, through a `when_all`, or by claiming to use its buffer
+  /// too. Waiting for a message can close a cycle, which a timeout must break. So either the message has one, or the
+  /// request has, and the message is on one of the channels whose messages never wait.
+  void tie(Operation& operation, Request& request) {
+    Random& random = world_.random;
+    const bool to_message = program_.faults.timeout && operation.timeout != never && random.percent(50);
+    const auto never_waits = [](const Operation& message) { return message.channel % 2 == 1; };
+    if (is_collective(operation.kind) ? !to_message : never_waits(operation)) return;
+    Operation* last = to_message ? last_message_ : last_collective_[operation.channel];
+    if (last == nullptr || last->collected || last->future->ready()) return;
+    if (to_message && last->timeout == never && !never_waits(*last)) return;
+    auto& earlier = static_cast<Request&>(*last->future);
+    const bool shares =
+        last->channel == operation.channel && is_collective(last->kind) != is_collective(operation.kind);
+    const bool has_free_side = operation.kind == Kind::send || row_of(operation.kind).in == Layout::none;
+    if (!request.follows && random.percent(50)) {
+      random.percent(50) ? follow(earlier, request) : follow_with_promise(*last, request);
+    } else if (shares && has_free_side && last->out_count > 0 && !footprint_of(earlier).writes.empty()) {
+      (operation.kind == Kind::send ? request.out : request.in) = earlier.out;
+      (operation.kind == Kind::send ? request.out_bytes : request.in_bytes) = earlier.out_bytes;
+      if (!footprint_of(request).conflicts(footprint_of(earlier))) return;
     } else {
       return;
     }
-    operation.earlier = last;
+    last->hurried = true;
+    operation.earlier.push_back(std::make_shared<detail::Watch>(earlier));
+  }
+
+  void follow_with_promise(const Operation& earlier, Request& request) {
+    const auto promise = std::make_shared<Promise<void>>();
+    const Future<void> both = when_all(when_all(Future<void>(earlier.future)), promise->future());
+    follow(detail::state_of(both), request);
+    world_.after(world_.random.delay(100ms), [this, promise] {
+      promise->set_value();
+      node_.nudge(world_.random.delay(world_.latency));
+    });
   }
 
   void submit(Operation& operation) {
     Random& random = world_.random;
     if (operation.aimed) aim(operation);
     if (operation.timeout < 1s) world_.after(operation.timeout + 2 * world_.latency, [this] { node_.nudge({}); });
-    operation.in.assign(operation.in_count, unwritten);
-    operation.out.assign(operation.out_count, unwritten);
+    operation.in.assign(operation.in_count, poison);
+    operation.out.assign(operation.out_count, poison);
     Request* request = make_request(operation);
     for (Memory* buffer : {&request->in, &request->out}) {
       if (buffer->pointer != nullptr && random.percent(device_percent_)) *buffer = node_.on_device(buffer->pointer);
     }
     hold_back(operation, *request);
     if (operation.twice) {
-      operation.earlier = std::move(operation.future);
+      const auto earlier = std::make_shared<detail::Watch>(std::move(operation.future));
+      if (operation.kind == Kind::all_reduce && operation.out_count > 0) operation.earlier.push_back(earlier);
       Request& first = *std::exchange(request, make_request(operation));
       request->in = first.in;
       request->out = first.out;
       if (random.percent(50)) follow(first, *request);
       node_.queued += node_.inbox.push(first) ? 1 : 0;
-    } else if (is_point_to_point(operation.kind) && random.percent(20)) {
-      tie_to_collective(operation, *request);
+    } else if (random.percent(20)) {
+      tie(operation, *request);
     }
-    if (is_collective(operation.kind)) last_collective_[operation.channel] = operation.future;
+    (is_collective(operation.kind) ? last_collective_[operation.channel] : last_message_) = &operation;
     operation.submitted = node_.inbox.push(*request);
     ++node_.queued;
     node_.nudge(random.delay(world_.latency));
     if (program_.faults.cancel && random.percent(20))
       world_.after(random.delay(2ms), [this, &operation] { cancel(operation); });
+    if (program_.faults.unwind && random.percent(is_collective(operation.kind) ? 3 : 20))
+      world_.after(random.delay(30ms), [this, &operation] { unwind(operation); });
+  }
+
+  void unwind(Operation& operation) {
+    if (operation.collected) return;
+    operation.hurried = true;
+    static_cast<Request&>(*operation.future).urge(Urgency::unwound);
+    node_.nudge({});
   }
 
   void cancel(Operation& operation) {
@@ -228,7 +264,7 @@ class Actor {
     node_.nudge({});
   }
 
-  /// Frees the buffers the moment that their future is ready, so that any later use shows.
+  /// Poisons the buffers the moment that their future is ready, so that any later use shows.
   void collect() {
     const std::uint64_t events = node_.context.counters.succeeded + node_.context.counters.failed;
     if (std::exchange(events_seen_, events) == events && !operations_.empty()) return;
@@ -237,15 +273,19 @@ class Actor {
       Operation& operation = operations_[index];
       if (index == first_uncollected_ && (operation.collected || !operation.submitted)) ++first_uncollected_;
       if (!operation.submitted || operation.collected) continue;
-      if (!operation.future->ready() || (operation.twice && !operation.earlier->ready())) {
+      if (!operation.future->ready()) {
         waiting |= is_receive(operation.kind) || !leaves_with_sends_pending_;
         continue;
       }
       const auto& request = static_cast<const Request&>(*operation.future.operator->());
+      for (const auto& earlier : operation.earlier) {
+        if ((*earlier)->ready()) continue;
+        insist(false, "a future is ready before an operation that it waited for:\n" + title(request) + "\n" +
+                          title(static_cast<Request&>(**earlier)));
+      }
       operation.status = request.message.status;
       try {
         if (request.error) request.throw_error();
-        insist(!operation.earlier || operation.earlier->ready() || operation.kind == Kind::send, "it did not wait");
         operation.result = operation.out;
         if (const auto& bytes = request.message.data; !bytes.empty()) {
           operation.result.resize(bytes.size() / 4);
@@ -255,11 +295,10 @@ class Actor {
         operation.failure = {error.code(), error.what()};
       }
       operation.collected = true;
-      for (auto* buffer : {&operation.in, &operation.out}) {
-        std::ranges::fill(*buffer, unwritten);
-        *buffer = std::vector<std::uint32_t>();
-      }
-      operation.future = operation.earlier = {};
+      std::ranges::fill(operation.in, poison);
+      std::ranges::fill(operation.out, poison);
+      operation.future = {};
+      operation.earlier.clear();
       const bool gave_up = operation.cancelled || (operation.failure && operation.failure->code == Errc::timeout &&
                                                    operation.timeout != never);
       if (gave_up && is_point_to_point(operation.kind) && !closed_ && world_.random.percent(75)) retry(operation);
@@ -272,14 +311,14 @@ class Actor {
   Node& node_;
   std::deque<Operation>& operations_;
   std::deque<Channel> channels_;
-  std::map<int, detail::Reference> last_collective_;  ///< By channel.
+  std::map<int, Operation*> last_collective_;  ///< By channel.
+  Operation* last_message_ = nullptr;
   std::size_t next_ = 0;
   std::size_t first_uncollected_ = 0;
   std::uint64_t events_seen_ = 0;
   bool submitting_ = true;
   int device_percent_ = 0;
   bool leaves_with_sends_pending_ = false;
-  bool froze_ = false;
   bool dawdled_ = false;
   bool closed_ = false;
 };
@@ -294,10 +333,16 @@ void Program::run(LogLevel log_level) {
   // With a narrow tree, a few ranks behave as a large job does.
   const Tree tree{random.among({size > 8 ? 3 : 1, 2, 8, 8})};
   World world(random.below(1 << 30), config, hosts, random.among<Time>({10us, 1ms, 3ms}), tree);
+  if (faults.slow_link) world.link_bytes_per_second = random.among({1e3, 4e3, 5e4});
   std::deque<Actor> actors;
   for (int rank = 0; rank < size; ++rank) actors.emplace_back(*this, world, rank);
   world.run_to_end();
-  for (const Node& node : world.nodes) untaken.push_back(node.untaken);
+  for (const Node& node : world.nodes) {
+    untaken.push_back(node.untaken);
+    lost.push_back(node.engine.status().lost);
+    copy_failed |= node.copy_failed;
+  }
+  delays += world.longest_transit;
 }
 
 }  // namespace towline::simulation

@@ -1,4 +1,5 @@
-// simulate FIRST COUNT   runs COUNT random programs, from seed FIRST on; a single one shows its log. From 4,000
+// simulate FIRST COUNT   runs COUNT random programs, from seed FIRST on; a single one shows its log and calls. From
+// 4,000
 //                        seeds up it also fails if a legal move of a request was never taken
 // simulate scale         prints what a few collectives cost each rank, as the ranks grow, 8 to a node
 // simulate control       the same up to 256 ranks. Both fail if shutdown or a late rank costs too many envelopes
@@ -12,6 +13,7 @@
 #include <string>
 
 #include "program.hpp"
+#include "progress/base/text.hpp"
 #include "scale.hpp"
 
 namespace towline::simulation {
@@ -42,6 +44,18 @@ bool report_moves() {
   return all;
 }
 
+void print_outcomes(const Program& program) {
+  for (int rank = 0; rank < program.size; ++rank) {
+    for (const Operation& each : program.operations[rank]) {
+      if (!each.submitted) continue;
+      fmt::print("rank {}, channel {}, item {}: {}(peer {}, tag {}, {} in, {} out): {}; {} bytes\n", rank, each.channel,
+                 each.item, name_of(each.kind), each.rank, each.tag, each.in_count, each.out_count,
+                 each.failure ? quote(each.failure->text) : "ok", each.status.bytes);
+    }
+  }
+  std::fflush(stdout);
+}
+
 int run_seeds(std::uint64_t first, std::uint64_t count) {
   move_observer = [](RequestState from, RequestState to) {
     ++moves_taken.at(static_cast<int>(from)).at(static_cast<int>(to));
@@ -52,6 +66,7 @@ int run_seeds(std::uint64_t first, std::uint64_t count) {
     replay_hint = "seed " + std::to_string(seed) + " failed; replay it with: simulate " + std::to_string(seed) + " 1\n";
     Program program(seed);
     program.run(count == 1 ? LogLevel::warning : LogLevel::off);
+    if (count == 1) print_outcomes(program);
     check(program);
     for (const auto& list : program.operations) {
       for (const Operation& each : list)

@@ -45,6 +45,22 @@ std::vector<std::uint32_t> expected_result(const Operation& mine, const Calls& c
   return result;
 }
 
+bool has_lost_member(const Program& program, int channel) {
+  const std::vector<int>& members = *program.channels[channel];
+  return std::ranges::any_of(members, [&](int one) {
+    return !program.lost[one].empty() &&
+           std::ranges::any_of(members, [&](int other) { return program.parted(one, other); });
+  });
+}
+
+bool failed_with(const Operation& operation, Errc code) { return operation.failure && operation.failure->code == code; }
+
+/// Whether its error began with another operation: one that it follows, or a collective that failed its channel.
+bool passed_on(const Operation& operation) {
+  const std::string text = operation.failure.value_or(Failure()).text;
+  return text.find("its collective") != std::string::npos || text.find("it follows a future") != std::string::npos;
+}
+
 void check_collectives(const Program& program) {
   std::map<int, Calls> items;
   std::map<int, std::set<std::string>> reports;
@@ -54,15 +70,18 @@ void check_collectives(const Program& program) {
       items[operation.item][operation.member] = &operation;
       if (!operation.failure) continue;
       const bool own_error = operation.failure->text.ends_with("this rank has closed the channel");
-      if (!own_error) reports[operation.channel].insert(operation.failure->text);
+      const bool all_there = !has_lost_member(program, operation.channel);
+      if (!own_error && all_there) reports[operation.channel].insert(operation.failure->text);
       insist(program.faults.unpredictable() || operation.failure->code == Errc::mismatch,
              "not a mismatch: " + operation.failure->text);
     }
   }
   for (const auto& [item, calls] : items) {
+    const bool some_succeeded = std::ranges::any_of(calls, [](const auto& call) { return !call.second->failure; });
     for (const auto& [rank, call] : calls) {
-      const bool agrees = call->failure.has_value() == calls.begin()->second->failure.has_value();
-      insist(agrees || program.went_silent || program.faults.gpu, "a collective succeeded on some of its ranks alone");
+      const bool excused = failed_with(*call, Errc::peer_lost) && has_lost_member(program, call->channel);
+      const bool agrees = !call->failure || !some_succeeded || excused;
+      insist(agrees || program.copy_failed, "a collective succeeded on some of its ranks alone");
       if (call->failure) continue;
       insist(calls.size() == program.channels[call->channel]->size(), "a collective succeeded without all its ranks");
       insist(call->result == expected_result(*call, calls),
@@ -71,9 +90,7 @@ void check_collectives(const Program& program) {
     }
   }
   for (const auto& [channel, texts] : reports) {
-    const bool no_arbiter =
-        program.went_silent || program.closed.contains({program.channels[channel]->front(), channel});
-    insist(texts.size() == 1 || no_arbiter, "two reports for one channel:\n" + *texts.begin() + "\n" + *texts.rbegin());
+    insist(texts.size() == 1, "two reports for one channel:\n" + *texts.begin() + "\n" + *texts.rbegin());
   }
 }
 
@@ -83,15 +100,14 @@ bool can_match(const Operation& receive, const Operation& send) {
          (receive.tag == any_tag || receive.tag == send.tag);
 }
 
-/// A send that succeeded.
+/// A send that succeeded, or whose receiver was lost.
 struct Sent {
   const Operation* send;
   std::size_t order;
   const Operation* taker = nullptr;
-  bool perhaps_turned_down = false;
 };
 
-bool turned_down(const Operation& receive) { return receive.failure && receive.failure->code == Errc::truncated; }
+bool turned_down(const Operation& receive) { return failed_with(receive, Errc::truncated) && !passed_on(receive); }
 
 /// Pairs the receives with the sends, which their sizes name. A failed send, which a retry may share its size with, has
 /// no part in that.
@@ -100,8 +116,8 @@ std::map<std::size_t, Sent> pair_up(const Program& program) {
   bool stepped_back = false;
   for (const auto& list : program.operations) {
     for (const Operation& send : list) {
-      stepped_back |= send.kind == Kind::send && send.failure && send.timeout != never;
-      if (send.kind == Kind::send && send.submitted && !send.failure)
+      stepped_back |= send.kind == Kind::send && send.failure && (send.timeout != never || send.hurried);
+      if (send.kind == Kind::send && send.submitted && (!send.failure || failed_with(send, Errc::peer_lost)))
         by_size.insert({4 * send.in_count, {&send, by_size.size()}});
     }
   }
@@ -113,11 +129,6 @@ std::map<std::size_t, Sent> pair_up(const Program& program) {
       if (sent == by_size.end() && turned_down(receive) && (program.faults.unpredictable() || program.faults.mismatch))
         continue;
       insist(sent != by_size.end(), "a message came whose send did not succeed");
-      // So can one that gives up on a silent receiver. What was turned down may then be that try, or the next.
-      if (turned_down(receive) && program.went_silent) {
-        sent->second.perhaps_turned_down = true;
-        continue;
-      }
       insist(std::exchange(sent->second.taker, &receive) == nullptr, "a message came twice");
       const Operation& send = *sent->second.send;
       insist(can_match(receive, send) && receive.status.source == send.member && receive.status.tag == send.tag,
@@ -139,14 +150,18 @@ std::map<std::size_t, Sent> pair_up(const Program& program) {
 /// Every send that succeeded was received, turned down, or never asked for. No receive passed over an older one.
 void check_messages(const Program& program) {
   const std::map<std::size_t, Sent> by_size = pair_up(program);
-  const bool orderly = !program.went_silent && !program.faults.gpu;
+  const bool orderly = !program.faults.gpu;
   std::vector<std::size_t> kept(program.size);
   std::vector<std::size_t> kept_or_dropped(program.size);
   for (const auto& [bytes, sent] : by_size) {
     const Operation& send = *sent.send;
     const int receiver = (*program.channels[send.channel])[send.rank];
-    const bool dropped =
-        sent.taker == nullptr && (sent.perhaps_turned_down || program.closed.contains({receiver, send.channel}));
+    const bool parted = program.parted((*program.channels[send.channel])[send.member], receiver);
+    if (send.failure && !parted) {
+      insist(sent.taker == nullptr || turned_down(*sent.taker), "a message came whose send did not succeed");
+      continue;
+    }
+    const bool dropped = sent.taker == nullptr && (parted || program.closed.contains({receiver, send.channel}));
     kept[receiver] += sent.taker == nullptr && !dropped ? 1 : 0;
     kept_or_dropped[receiver] += sent.taker == nullptr ? 1 : 0;
     for (const Operation& receive : program.operations[receiver]) {
@@ -158,8 +173,9 @@ void check_messages(const Program& program) {
         continue;
       }
       const std::string& text = receive.failure->text;
-      // One that fails with its gate gives its message back, perhaps when later ones have been taken.
-      if (text.find("it follows a future") != std::string::npos) break;
+      // One that fails while gated gives its message back, perhaps when later ones have been taken.
+      const bool unwound = text.starts_with("recv") && text.find("an exception unwound") != std::string::npos;
+      if (unwound || text.find("it follows a future") != std::string::npos) break;
       const bool found_none = text.starts_with("recv") && (receive.failure->code == Errc::shutdown ||
                                                            text.find(", which has ") != std::string::npos);
       insist(!found_none, "a receive gave up though its message was sent: " + text);
@@ -171,6 +187,18 @@ void check_messages(const Program& program) {
   }
 }
 
+/// A rank is lost only after a silence, to which a question and its answer may each add a link's delay.
+void check_losses(const Program& program) {
+  std::set<int> all;
+  for (const std::set<int>& known : program.lost) all.insert(known.begin(), known.end());
+  insist(all.empty() || 2 * program.delays >= program.config.lost_after - std::chrono::milliseconds(50),
+         "a rank that answers was lost");
+  for (const auto& list : program.operations) {
+    for (const Operation& operation : list)
+      insist(!all.empty() || !failed_with(operation, Errc::peer_lost), "peer_lost, though no rank is");
+  }
+}
+
 }  // namespace
 
 void check(const Program& program) {
@@ -179,16 +207,20 @@ void check(const Program& program) {
       insist(operation.submitted || program.faults.unpredictable(), "a rank never got through its program");
       if (!operation.submitted) continue;
       insist(operation.collected, "a future never became ready");
-      insist(operation.cancelled == (operation.failure && operation.failure->code == Errc::cancelled), "cancel lied");
+      for (const auto* buffer : {&operation.in, &operation.out})
+        insist(std::ranges::count(*buffer, poison) == std::ssize(*buffer), "a buffer was written after its future");
+      insist(operation.cancelled == (failed_with(operation, Errc::cancelled) && !passed_on(operation)), "cancel lied");
       if (operation.failure) insist(operation.may_fail, "an error with no fault behind it: " + operation.failure->text);
       if (operation.failure && operation.failure->code == Errc::timeout && is_point_to_point(operation.kind)) {
         const std::string& text = operation.failure->text;
-        const bool own = operation.timeout != never && text.starts_with(operation.kind == Kind::send ? "send" : "recv");
-        insist(own || text.find("its collective") != std::string::npos, "one end's timeout failed the other: " + text);
+        const bool own = (operation.timeout != never || operation.hurried) &&
+                         text.starts_with(operation.kind == Kind::send ? "send" : "recv");
+        insist(own || passed_on(operation), "one end's timeout failed the other: " + text);
       }
       insist(operation.failure || !operation.must_fail, "a collective succeeded though ranks disagreed");
     }
   }
+  check_losses(program);
   check_collectives(program);
   check_messages(program);
 }

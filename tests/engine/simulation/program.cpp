@@ -49,12 +49,17 @@ Program::Program(std::uint64_t seed) : random(seed) {
   config.report_after = random.among<Time>({100ms, 30s});
   if (random.percent(65)) {
     const int chance = random.among({15, 15, 60});
-    for (bool* fault : {&faults.mismatch, &faults.skip, &faults.cancel, &faults.stray_receives, &faults.timeout,
-                        &faults.gpu, &faults.early_shutdown, &faults.freeze, &faults.abort, &faults.close}) {
+    for (bool* fault :
+         {&faults.mismatch, &faults.skip, &faults.cancel, &faults.stray_receives, &faults.timeout, &faults.gpu,
+          &faults.early_shutdown, &faults.freeze, &faults.abort, &faults.close, &faults.unwind}) {
       *fault = random.percent(chance);
     }
     faults.timeout |= random.percent(30);
+    faults.slow_link = size <= 8 && config.chunk_bytes >= 64 && random.percent(25);
+    faults.halt = size <= 32 && random.percent(15);
   }
+  config.lost_after = random.among<Time>({1s, 10s, faults.halt ? 2s : never});
+  if (faults.halt) config.timeout = 15s;
 
   for (int channel = 1 + random.below(4); channel > 0; --channel) {
     std::vector<int> members(size);

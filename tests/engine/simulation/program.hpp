@@ -7,6 +7,9 @@
 
 namespace towline::simulation {
 
+/// What a buffer holds while no operation may use it.
+inline constexpr std::uint32_t poison = 0xdeadbeef;
+
 /// One rank's call, with what came of it.
 struct Operation {
   int item = 0;  ///< Shared by the calls that belong together.
@@ -35,10 +38,11 @@ struct Operation {
   std::vector<std::uint32_t> in;
   std::vector<std::uint32_t> out;
   detail::Reference future;
-  detail::Reference earlier;  ///< A collective that it waits for.
+  std::vector<std::shared_ptr<detail::Watch>> earlier;  ///< The operations that it waits for.
   bool submitted = false;
   bool collected = false;
   bool cancelled = false;
+  bool hurried = false;  ///< An exception unwound past its future, or something that may time out waits for it.
   std::optional<Failure> failure;
   Status status;
   std::vector<std::uint32_t> result;
@@ -53,12 +57,15 @@ struct Faults {
   bool timeout = false;
   bool gpu = false;  ///< Or a promise that fails.
   bool early_shutdown = false;
-  bool freeze = false;
+  bool freeze = false;  ///< A rank pauses, or its packets are held up.
+  bool slow_link = false;
+  bool halt = false;    ///< A rank pauses for long enough to be lost.
+  bool unwind = false;  ///< An exception destroys a future.
   bool abort = false;
   bool close = false;
 
   [[nodiscard]] bool unpredictable() const {
-    return skip || timeout || gpu || early_shutdown || freeze || abort || close;
+    return skip || timeout || gpu || early_shutdown || freeze || slow_link || halt || unwind || abort || close;
   }
 };
 
@@ -67,6 +74,12 @@ struct Program {
   explicit Program(std::uint64_t seed);
   /// Runs it to the end of shutdown, and fills in what came of each call.
   void run(LogLevel log_level);
+
+  /// Whether either rank has stopped listening to the other.
+  [[nodiscard]] bool parted(int one, int other) const {
+    return one != other && (lost[one].contains(one) || lost[one].contains(other) || lost[other].contains(one) ||
+                            lost[other].contains(other));
+  }
 
   Random random;
   int size = 2;
@@ -79,7 +92,9 @@ struct Program {
   // What else came of it.
   std::set<std::pair<int, int>> closed;  ///< World ranks, with a channel that they closed.
   std::vector<std::size_t> untaken;      ///< By world rank.
-  bool went_silent = false;              ///< A rank froze for long enough to count as not answering.
+  std::vector<std::set<int>> lost;       ///< What each world rank knew at its end.
+  Time delays{};                         ///< All the pauses together, and the longest time on a link.
+  bool copy_failed = false;              ///< A GPU did, in mid-transfer.
 
  private:
   void add_collective(int item, int channel, bool& broken);

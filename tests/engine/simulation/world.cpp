@@ -15,6 +15,13 @@ std::byte* flip(std::byte* address) {
   return reinterpret_cast<std::byte*>(reinterpret_cast<std::uintptr_t>(address) ^ device_bit);
 }
 
+bool has_late_ping(std::span<const std::byte> packet) {
+  for (Envelope envelope; parse(packet, envelope);) {
+    if (envelope.header.verb == Verb::ping && envelope.header.uncounted) return true;
+  }
+  return false;
+}
+
 class TimedGate final : public Gate {
  public:
   explicit TimedGate(bool fails) : fails_(fails) {}
@@ -66,10 +73,11 @@ void Node::turn() {
   context.now = world_.now;
   marked_.reset();
   for (int most = 1 + world_.random.below(8); most > 0 && queued > 0; --most, --queued) engine.admit(*inbox.pop());
-  inbox.signals()->take_each([this](std::shared_ptr<Signal> signal) { engine.notice(std::move(signal)); });
+  inbox.signals()->take_each([this](auto&& news) { engine.notice(news); });
   if (inbox.exhausted()) engine.leave();
   const bool worked = engine.turn();
   if (worked) engine.audit();
+  world_.may_leave_packets |= !engine.status().lost.empty();
   insist(!error, error.value_or(""));
   const std::size_t credit = std::min(context.config.credit_bytes * context.size, Credit::total(context.config));
   insist(context.counters.bytes_held <= credit + Credit::total(context.config), "more is held than credits allow");
@@ -82,14 +90,17 @@ void Node::turn() {
   if (!finished_) return idle_since_ == world_.now ? nudge(world_.random.delay(world_.latency)) : sleep();
   untaken = engine.status().messages_held;
   engine.drop_untaken();
-  insist(packets_.empty() && slots_.empty() && engine.status().messages_held == 0, "something is left after shutdown");
+  insist(engine.status().messages_held == 0, "a message is left after shutdown");
+  insist((packets_.empty() && slots_.empty()) || world_.may_leave_packets, "something is on the wire after shutdown");
   ++world_.ranks_over;
 }
 
 /// It trusts the engine's word on when it needs a turn, so that a lost ring or a forgotten timer hangs the job.
 void Node::sleep() {
   marked_ = world_.doorbells[context.rank].mark();
-  const Time span = engine.activity().until_alarm.value_or(std::clamp<Time>(world_.now - idle_since_, 40ms, 4s));
+  const Time until_alarm = std::max(engine.next_alarm() - world_.now, Time{});
+  const Time until_poll = std::clamp<Time>(world_.now - idle_since_, 40ms, 4s);
+  const Time span = engine.activity().until_alarm.value_or(std::min(until_alarm, until_poll));
   if (transport.has_news()) return nudge(world_.random.delay(world_.latency));
   if (span < 1h) nudge(span);
 }
@@ -102,7 +113,7 @@ void Node::wake_if_rung() {
 
 void Node::complete(Completion& completion, std::size_t bytes) {
   world_.after(world_.random.delay(world_.latency), [this, &completion, bytes] {
-    insist(!over_, "a rank ended with a buffer still in the transport");
+    insist(!over_ || world_.may_leave_packets, "a rank ended with a buffer still in the transport");
     completions_.emplace_back(&completion, bytes);
     nudge(world_.random.delay(world_.latency));
   });
@@ -116,36 +127,51 @@ bool Node::over_tcp(int peer) const {
 
 void Node::send_packet(int peer, std::span<std::byte> packet, Completion& completion) {
   insist(packet.size() <= Outbox::packet_bytes(context.config), "a packet is larger than its receive");
-  last_delivery_[peer] = std::max(last_delivery_[peer], std::max(world_.now, cut_off_until) +
-                                                            world_.transit(context.rank, peer, packet.size()) +
+  world_.may_leave_packets |= has_late_ping(packet.subspan(prefix_bytes));
+  const Time leaves = peer == context.rank ? world_.now : std::max(world_.now, cut_off_until);
+  last_delivery_[peer] = std::max(last_delivery_[peer], leaves + world_.transit(context.rank, peer, packet.size()) +
                                                             world_.random.delay(world_.latency));
   world_.after(last_delivery_[peer] - world_.now, [this, &to = world_.nodes[peer], packet, &completion] {
-    insist(!to.over_, "a packet came after its receiver had ended");
-    to.packets_.emplace_back(context.rank, std::vector(packet.begin() + prefix_bytes, packet.end()));
+    insist(!to.over_ || world_.may_leave_packets, "a packet came after its receiver had ended");
+    if (!to.over_) to.packets_.emplace_back(context.rank, std::vector(packet.begin() + prefix_bytes, packet.end()));
     to.nudge(world_.random.delay(world_.latency));
     complete(completion, 0);
   });
 }
 
 void Node::send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) {
-  Meeting& there = world_.nodes[peer].slots_[slot];
+  if (disconnected_.contains(peer)) return complete(completion, 0);
+  Meeting& there = world_.nodes[peer].slots_[{context.rank, slot}];
   insist(std::exchange(there.sent, &completion) == nullptr, "two chunks are sent to one slot");
   there.sender = this;
   there.from = chunk;
   there.arrival = world_.now + world_.transit(context.rank, peer, chunk.size());
-  world_.nodes[peer].match(slot);
+  world_.nodes[peer].match(context.rank, slot);
 }
 
-void Node::receive_chunk(int /*peer*/, int slot, std::span<std::byte> chunk, Completion& completion) {
-  insist(std::exchange(slots_[slot].received, &completion) == nullptr, "two receives are posted on one slot");
-  slots_[slot].to = chunk;
-  match(slot);
+void Node::receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) {
+  if (disconnected_.contains(peer)) return complete(completion, 0);
+  Meeting& here = slots_[{peer, slot}];
+  insist(std::exchange(here.received, &completion) == nullptr, "two receives are posted on one slot");
+  here.to = chunk;
+  match(peer, slot);
 }
 
-void Node::match(int slot) {
-  if (slots_[slot].sent == nullptr || slots_[slot].received == nullptr) return;
-  const Time delay = std::max(slots_[slot].arrival - world_.now, Time{}) + world_.random.delay(world_.latency);
-  world_.after(delay, [this, pair = slots_.extract(slot).mapped()] {
+void Node::disconnect(int peer) {
+  disconnected_.insert(peer);
+  for (auto& [key, meeting] : slots_) {
+    if (key.first == peer && meeting.received != nullptr) complete(*std::exchange(meeting.received, nullptr), 0);
+  }
+  for (auto& [key, meeting] : world_.nodes[peer].slots_) {
+    if (key.first == context.rank && meeting.sent != nullptr) complete(*std::exchange(meeting.sent, nullptr), 0);
+  }
+}
+
+void Node::match(int sender, int slot) {
+  const auto meeting = slots_.find({sender, slot});
+  if (meeting->second.sent == nullptr || meeting->second.received == nullptr) return;
+  const Time delay = std::max(meeting->second.arrival - world_.now, Time{}) + world_.random.delay(world_.latency);
+  world_.after(delay, [this, pair = slots_.extract(meeting).mapped()] {
     insist(pair.from.size() <= pair.to.size(), "a chunk is larger than its receive");
     std::ranges::copy(pair.from, pair.to.begin());
     complete(*pair.received, pair.from.size());
@@ -185,6 +211,7 @@ GatePtr Node::copy(Memory to, Memory from, std::size_t bytes) {
     return memory.device != nullptr ? flip(memory.pointer) : memory.pointer;
   };
   const bool fails = copies_before_fault-- == 0;
+  copy_failed |= fails;
   return gate(
       world_.random.delay(world_.latency),
       [=, to = reach(to), from = reach(from)] { std::memcpy(to, from, fails ? 0 : bytes); }, fails);
@@ -221,10 +248,12 @@ shm::Node World::make_host(const std::vector<int>& ranks) {
 Time World::transit(int from, int to, std::size_t bytes) {
   if (link_bytes_per_second == 0 || hosts[from] == hosts[to]) return {};
   const Time on_wire(static_cast<std::int64_t>(1e9 * static_cast<double>(bytes) / link_bytes_per_second));
+  on_links_ += on_wire;
   Time& sending = sending_until_[hosts[from]];
   Time& receiving = receiving_until_[hosts[to]];
   sending = std::max(sending, now) + on_wire;
   receiving = std::max(receiving + on_wire, sending + link_delay);
+  longest_transit = std::max(longest_transit, receiving - now);
   return receiving - now;
 }
 
@@ -238,27 +267,34 @@ void World::after(Time delay, std::function<void()> event) {
   free_actions_.pop_back();
 }
 
-void World::run_until(const std::function<bool()>& done) {
-  while (!done()) {
-    if (events_.empty() || now > 10min) {
-      std::string report = "the job hangs";
-      for (const Node& node : nodes) {
-        node.engine.status().channels.each_request([&](const Request& each) {
-          const Transfer& transfer = each.transfer;
-          report +=
-              fmt::format("\nrank {}: {}, {}; route {}, {} chunks, {} started and {} finished of {} bytes",
-                          node.context.rank, title(each), row_of(each.state()).name, static_cast<int>(transfer.route),
-                          transfer.chunks, transfer.started_bytes, transfer.finished_bytes, transfer.bytes);
-        });
+std::string World::pending() const {
+  std::string report;
+  for (const Node& node : nodes) {
+    node.engine.status().channels.each_request([&](const Request& each) {
+      report += fmt::format("\nrank {}: {}, {}", node.context.rank, title(each), row_of(each.state()).name);
+      for (const Transfer& transfer :
+           each.run != nullptr ? std::span<const Transfer>(each.run->transfers) : std::span(&each.transfer, 1)) {
+        if (!transfer.open) continue;
+        report += fmt::format("; {} {} by route {}, {} chunks, {} started and {} finished of {} bytes",
+                              transfer.outgoing ? "to" : "from", transfer.peer, static_cast<int>(transfer.route),
+                              transfer.chunks, transfer.started_bytes, transfer.finished_bytes, transfer.bytes);
       }
-      insist(false, report);
-    }
+    });
+  }
+  return report;
+}
+
+void World::run_until(const std::function<bool()>& done) try {
+  while (!done()) {
+    if (events_.empty() || now > 10min + on_links_) insist(false, "the job hangs" + pending());
     const auto [moment, order, index] = events_.top();
     events_.pop();
     now = moment;
     free_actions_.push_back(index);
     std::exchange(actions_[index], nullptr)();
   }
+} catch (const Fatal& fatal) {
+  insist(false, std::string("the job is aborted: ") + fatal.what() + pending());
 }
 
 void World::run_to_end() {

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <queue>
+#include <set>
 #include <vector>
 
 #include "engine/transport/heap_segment.hpp"
@@ -54,6 +55,8 @@ class Node final : public Transport, public Device {
   [[nodiscard]] bool over_tcp(int peer) const override;
   void send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) override;
   void receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) override;
+  /// Unlike MPI, it lets go of every chunk that is not on the wire yet.
+  void disconnect(int peer) override;
   bool poll(const Deliver& deliver) override;
 
   GatePtr copy(Memory to, Memory from, std::size_t bytes) override;
@@ -72,6 +75,7 @@ class Node final : public Transport, public Device {
   Time frozen_until{};
   Time cut_off_until{};  ///< Its packets are held up.
   int copies_before_fault = -1;
+  bool copy_failed = false;
   std::function<void()> after_turn = [] {};
 
  private:
@@ -88,7 +92,7 @@ class Node final : public Transport, public Device {
   void turn();
   void sleep();
   void wake_if_rung();
-  void match(int slot);
+  void match(int sender, int slot);
   void complete(Completion& completion, std::size_t bytes);
 
   World& world_;
@@ -98,7 +102,8 @@ class Node final : public Transport, public Device {
   bool reaches_slots_;
   std::vector<std::pair<int, std::vector<std::byte>>> packets_;
   std::vector<std::pair<Completion*, std::size_t>> completions_;
-  std::map<int, Meeting> slots_;
+  std::map<std::pair<int, int>, Meeting> slots_;  ///< By sender and tag.
+  std::set<int> disconnected_;
   std::vector<Time> last_delivery_;  ///< Of a packet to each peer.
   Time next_turn_ = never;
   Time idle_since_{};
@@ -112,7 +117,7 @@ class World {
   World(std::uint64_t seed, const Config& config, std::vector<int> placement, Time latency, Tree control = {});
 
   void after(Time delay, std::function<void()> event);
-  /// Runs events until `done` says so. Ten virtual minutes count as a hang.
+  /// Runs events until `done` says so. Ten virtual minutes count as a hang, beyond the time on the links.
   void run_until(const std::function<bool()>& done);
   /// Until every rank has shut down, and nothing is left on the wire.
   void run_to_end();
@@ -128,12 +133,15 @@ class World {
   Time latency;  ///< The longest.
   Tree tree;
   int ranks_over = 0;
+  bool may_leave_packets = false;  ///< A rank is lost, or stood still in the last step of shutdown.
+  Time longest_transit{};
   std::vector<int> hosts;
   std::deque<Doorbell> doorbells;
   std::deque<HeapSegment> segments;
   std::deque<Node> nodes;
 
  private:
+  [[nodiscard]] std::string pending() const;
   shm::Node make_host(const std::vector<int>& ranks);
 
   /// When, in which order among those of that moment, and where in `actions_`.
@@ -142,6 +150,7 @@ class World {
   std::vector<std::function<void()>> actions_;
   std::vector<std::uint32_t> free_actions_;
   std::uint32_t scheduled_ = 0;
+  Time on_links_{};
   std::map<int, Time> sending_until_;  ///< By host.
   std::map<int, Time> receiving_until_;
 };

@@ -1,94 +1,73 @@
-#include "engine/parts.hpp"
-#include "progress/engine.hpp"
+#include "engine/supervision/lone_engine.hpp"
 
 using namespace towline;
+using namespace std::chrono_literals;
 
-TEST_CASE("a timeout is half a second late when rank 0 is frozen, and no later") {
-  using namespace std::chrono_literals;
-  for (const Time timeout : {Time(200ms), Time(1200ms), Time(3s)}) {
-    for (const Kind kind : {Kind::barrier, Kind::send, Kind::recv}) {
-      Parts parts({.credit_bytes = 0, .report_after = 1s});
-      parts.world.members = std::make_shared<std::vector<int>>(std::vector{1, 0});
-      parts.world.rank = 1;
-      Engine engine(parts.context, parts.transport, parts.closed);
-      Request& request = parts.make(kind);
-      request.signature.rank = 0;
-      request.timeout = timeout;
-      engine.admit(request);
-      for (; !request.ready() && parts.context.now < 1min; parts.context.now += 1ms) engine.turn();
-
-      CAPTURE(name_of(kind), timeout.count());
-      CHECK(parts.context.now > timeout);
-      CHECK(parts.context.now <= timeout + 505ms);
-      CHECK_THROWS_AS(request.throw_error(), Error);
-    }
+TEST_CASE("an unmatched receive times out on time, though its sender is silent") {
+  for (const Time timeout : {Time(50ms), Time(1200ms), Time(3s)}) {
+    CAPTURE(timeout.count());
+    LoneEngine rank({.report_after = 1s});
+    const Request& receive = rank.submit(Kind::recv, timeout);
+    rank.pass(timeout - 10ms);
+    REQUIRE(!receive.ready());
+    rank.pass(10ms);
+    CHECK(code_of(receive) == Errc::timeout);
+    rank.pass(1min);
+    CHECK(rank.engine.status().lost.empty());
   }
 }
 
-TEST_CASE("an abort waits for the answer of a rank that is still heard from") {
-  using namespace std::chrono_literals;
-  Parts parts;
-  Engine engine(parts.context, parts.transport, parts.closed);
-  const auto hear = [&](const Envelope& envelope) { parts.transport.hear(envelope), engine.turn(); };
-  Request& barrier = parts.make(Kind::barrier);
-  barrier.signature.rank = 0;
-  engine.admit(barrier);
-  engine.turn();
-  engine.admit(parts.make(Kind::abort));
-  for (; parts.context.now < 900ms; parts.context.now += 100ms) hear({{.verb = Verb::pong}});
-  REQUIRE(!barrier.ready());
-
-  hear({.header = {.verb = Verb::eager, .collective = true, .source = 1}, .signature = barrier.signature});
-  REQUIRE(!barrier.ready());
-  hear({{.verb = Verb::held, .place = 1, .id = 1}});
-  REQUIRE(barrier.ready());
-  CHECK(!barrier.error);
+TEST_CASE("a send times out only when its receiver agrees") {
+  LoneEngine rank({.credit_bytes = 0});
+  const Request& send = rank.submit(Kind::send, 100ms);
+  rank.pass(5s);
+  rank.hear({{.verb = Verb::recalled, .detail = 0, .bytes = send.serial}});
+  rank.pass(5s);
+  REQUIRE(!send.ready());
+  rank.hear({{.verb = Verb::recalled, .detail = 1, .bytes = send.serial}});
+  CHECK(code_of(send) == Errc::timeout);
 }
 
-TEST_CASE("on a failed channel, a receive waits for a pushed message while its sender is heard from") {
-  using namespace std::chrono_literals;
-  Parts parts;
-  Engine engine(parts.context, parts.transport, parts.closed);
-  const auto hear = [&](const Envelope& envelope) { parts.transport.hear(envelope), engine.turn(); };
-  const auto pass = [&](Time span) {
-    for (const Time end = parts.context.now + span; parts.context.now < end; engine.turn()) parts.context.now += 100ms;
-  };
+TEST_CASE("an abort waits for every rank's answer, and spares a collective that one has finished") {
+  LoneEngine rank;
+  const Request& barrier = rank.submit(Kind::barrier);
+  rank.submit(Kind::abort);
+  rank.pass(5s);
+  rank.hear({.header = {.verb = Verb::eager, .collective = true, .source = 1}, .signature = barrier.signature});
+  REQUIRE(!barrier.ready());
+  rank.hear({{.verb = Verb::held, .place = 1, .id = 1}});
+  CHECK(code_of(barrier) == std::nullopt);
+}
+
+TEST_CASE("on a failed channel, a receive waits for a pushed message") {
+  LoneEngine rank;
   std::byte buffer{};
   const auto post = [&]() -> Request& {
-    Request& receive = parts.make(Kind::recv);
+    Request& receive = rank.make(Kind::recv);
     receive.out = {&buffer};
     receive.signature.count = 1;
-    engine.admit(receive);
-    engine.turn();
+    rank.engine.admit(receive);
+    rank.engine.turn();
     return receive;
   };
-  const auto got = [&](const Request& receive) {
-    return receive.ready() && !receive.error ? static_cast<int>(buffer) : -1;
-  };
+  const auto got = [&](const Request& receive) { return code_of(receive) ? -1 : static_cast<int>(buffer); };
   const std::array payloads{std::byte{7}, std::byte{8}};
-  const Envelope fill{.header = {.verb = Verb::fill, .id = 1, .bytes = 1}, .payload = payloads.data()};
 
   const Request& first = post();
-  hear({{.verb = Verb::rendezvous, .detail = static_cast<int>(Offer::unasked), .source = 1, .id = 1, .bytes = 1}});
-  hear({.header = {.verb = Verb::eager, .source = 1, .bytes = 1}, .payload = &payloads[1]});
-  hear(carrying({.verb = Verb::fail}, {Errc::aborted, "the report"}));
-  for (int beat = 0; beat < 5; ++beat) pass(300ms), hear({{.verb = Verb::pong}});
+  rank.hear({{.verb = Verb::rendezvous, .detail = static_cast<int>(Offer::unasked), .source = 1, .id = 1, .bytes = 1}});
+  rank.hear({.header = {.verb = Verb::eager, .source = 1, .bytes = 1}, .payload = &payloads[1]});
+  rank.hear(carrying({.verb = Verb::fail}, {Errc::aborted, "the report"}));
+  rank.pass(5s);
   REQUIRE(!first.ready());
 
   SECTION("and so keeps the order") {
-    hear(fill);
+    rank.hear({.header = {.verb = Verb::fill, .id = 1, .bytes = 1}, .payload = payloads.data()});
     CHECK(got(first) == 7);
     CHECK(got(post()) == 8);
   }
-  SECTION("and if that falls silent, no message is hidden or lost") {
-    pass(1100ms);
-    REQUIRE(first.ready());
-    CHECK_THROWS_WITH(first.throw_error(), "the report");
-    const Request& second = post();
-    pass(600ms);
-    CHECK(got(second) == 8);
-    CHECK_THROWS_WITH(post().throw_error(), "the report");
-    hear(fill);
-    CHECK(got(post()) == 7);
+  SECTION("until its sender is lost") {
+    rank.pass(6s);
+    CHECK(code_of(first) == Errc::peer_lost);
+    CHECK(got(post()) == 8);
   }
 }

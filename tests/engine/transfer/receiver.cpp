@@ -8,7 +8,7 @@ TEST_CASE("a receiver fetches a window at a time, and its channels take turns") 
   Parts parts({.chunk_bytes = 2000});
   Credit credit(parts.context, parts.outbox);
   HeldMessages held(parts.context, credit);
-  Chunks chunks(parts.context, parts.transport, parts.outbox, held, parts.lifecycle);
+  Chunks chunks(parts.context, parts.transport, parts.peers, parts.outbox, held, parts.lifecycle);
   Receiver receiver(parts.context, parts.transport, parts.outbox, held, chunks, parts.lifecycle);
   Channel other(1, "other", parts.world.members, 0);
   std::vector<std::byte> data(1000);

@@ -21,9 +21,9 @@ TEST_CASE("a transfer's route follows from its size, its memory and the other en
     --transfer.bytes;
     CHECK(sending_route(transfer, config, true) == Route::pushed);
     CHECK(sending_route(transfer, config, false) == Route::staged);
-    transfer.request->behind = true;
+    transfer.request->behind = &parts.make(Kind::all_reduce);
     CHECK(sending_route(transfer, config, true) == Route::undecided);
-    transfer.request->behind = false;
+    transfer.request->behind = nullptr;
     CHECK(sending_route(transfer, {.eager_bytes = 100, .chunk_bytes = 99}, true) == Route::staged);
     config.cuda_direct = true;
     CHECK(sending_route(transfer, config, true) == Route::direct);

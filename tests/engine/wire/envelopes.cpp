@@ -50,7 +50,8 @@ TEST_CASE("an envelope that is cut short, or claims more than it has, is refused
 
 TEST_CASE("an envelope with a field out of range is refused") {
   CHECK(!parses(sample_packet([](Envelope& e) { e.header.verb = static_cast<Verb>(200); })));
-  CHECK(!parses(sample_packet([](Envelope& e) { e.header.detail = 60; })));
+  CHECK(!parses(sample_packet([](Envelope& e) { e.header.detail = 15; })));
+  CHECK(!parses(sample_packet([](Envelope& e) { e.header.type = 15; })));
   CHECK(!parses(sample_packet([](Envelope& e) { e.signature.kind = Kind::send; })));
   CHECK(!parses(sample_packet([](Envelope& e) { e.signature.kind = static_cast<Kind>(99); })));
   CHECK(!parses(sample_packet([](Envelope& e) { e.signature.type = static_cast<Type>(99); })));
