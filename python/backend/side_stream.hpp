@@ -1,28 +1,38 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include <c10/core/StreamGuard.h>
 
 namespace towline::pytorch {
 
-/// A scope for the GPU work that ends an operation, which may come on any thread and at any time. With no GPU it does
-/// nothing.
+/// A scope for an operation's GPU work outside its call, which may come on any thread and at any time. With no GPU it
+/// does nothing.
 ///
-/// A stream of torch's pool is current, so that the work does not wait behind the program's later kernels. The thread
+/// The backend's own stream is current, so that the work waits behind no kernel of the program or of NCCL. The thread
 /// is also exempt from graph captures, or its allocations and waits would invalidate one that the program has begun.
 class SideStream {
  public:
   explicit SideStream(std::optional<c10::Device> gpu);
   SideStream(const SideStream&) = delete;
   SideStream& operator=(const SideStream&) = delete;
-  ~SideStream();
+  ~SideStream() = default;
 
   void synchronize() const;
 
  private:
+  struct RelaxedCapture {
+    RelaxedCapture();
+    RelaxedCapture(const RelaxedCapture&) = delete;
+    RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+    ~RelaxedCapture();
+
+    std::optional<int> outer_mode;
+  };
+
+  std::unique_ptr<RelaxedCapture> relaxed_;
   c10::OptionalStreamGuard guard_;
-  std::optional<int> outer_capture_mode_;
 };
 
 }  // namespace towline::pytorch

@@ -185,6 +185,21 @@ def test_a_sparse_sum_may_end_while_its_stream_captures(rank: int, size: int, gp
     assert work.wait() and torch.equal(data.cpu().to_dense(), size * torch.eye(3))
 
 
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+@pytest.mark.parametrize("priority", [0, -100], ids=["low", "high"])
+def test_staging_copies_keep_off_the_streams_of_torchs_pool(rank, size, gpu, priority) -> None:
+    data = torch.ones(3, 2, device=gpu).t()
+    dist.all_reduce(data)
+    work = dist.irecv(data, (rank - 1) % size)
+    # The pool hands out its streams by turns, so after a whole round the next to ask gets the first of these.
+    pool = [torch.cuda.Stream(priority=priority) for _ in range(32)]
+    with torch.cuda.graph(torch.cuda.CUDAGraph(keep_graph=True), stream=pool[0]):
+        dist.barrier()
+        dist.send(torch.full((6,), 7.0), (rank + 1) % size)
+        work.wait()
+    assert data.unique().tolist() == [7]
+
+
 def test_one_call_cannot_mix_devices(size: int, gpu: torch.device) -> None:
     with pytest.raises(dist.DistBackendError, match="tensors on both"):
         dist.all_gather_into_tensor(torch.empty(size), torch.ones(1, device=gpu))
