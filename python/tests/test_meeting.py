@@ -62,6 +62,23 @@ def test_those_who_came_learn_who_did_not(monkeypatch: pytest.MonkeyPatch) -> No
     assert "'host0'" in str(raised.value) and "\x1b" not in str(raised.value)
 
 
+def test_rank_0_stays_until_its_refusal_has_been_read() -> None:
+    store = dist.HashStore()
+    first, second = meeting(store, 0, 2), meeting(store, 1, 2, seconds=0)
+    with ThreadPoolExecutor() as threads:
+        gathering = threads.submit(first.gather)
+        store.wait(["towline/round"])
+        with pytest.raises(OSError, match="has not called"):
+            second.attend()
+        gathering.result()
+        refusing = threads.submit(first.call_off, "no room")
+        store.wait(["towline/answer 1"])
+        assert not wait([refusing], 0.1).done
+        with pytest.raises(OSError, match="no room"):
+            second.attend()
+        refusing.result(timeout=1)
+
+
 def test_ranks_are_listed_in_runs() -> None:
     assert [ranks_in_words(each) for each in ([3], [0, 2, 3, 4, 9])] == ["rank 3", "ranks 0, 2-4, 9"]
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from towline import _daemons, _interfaces, _lifeline, _placeholders
+from towline import _daemons, _identity, _interfaces, _lifeline, _placeholders
 from towline._meeting import Meeting, Worker, printable, ranks_in_words
 
 # What an outer mpirun or srun has left in the environment, as opposed to the user's own settings.
@@ -59,6 +59,7 @@ class _Start:
     def lead(self) -> None:
         try:
             workers = self._meeting.gather()
+            _identity.require_one_job(workers)
             self._nodes = _nodes_of(workers)
             avoided = _interfaces.misleading([node[min(node)].addresses for node in self._nodes], self._mpirun)
             node_of = {rank: number for number, node in enumerate(self._nodes) for rank in node}

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import threading
 from collections import Counter
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import torch
 import torch.distributed as dist
@@ -18,22 +20,47 @@ if TYPE_CHECKING:
 
 _lock = threading.RLock()
 _worlds = 0
+# The stores of the default groups whose ranks have all shown that they are the runtime's.
+_proved_worlds: WeakSet[dist.Store] = WeakSet()
 _uses: Counter[tuple[int, ...]] = Counter()
 
 
 def create_backend(group: Any) -> Backend:
-    """torch calls this on the members of a new group. Only a process's first group communicates here."""
+    """torch calls this on the members of a new group. Only the first group of a store communicates here."""
     ranks = list(group.global_ranks_in_group or range(group.group_size))
     world_size = dist.get_world_size() if dist.is_initialized() else group.group_size
+    world_store = _world_store(group)
+    meeting = ""
+    if world_store is None or world_store not in _proved_worlds:
+        meeting = _join(group, ranks, world_size)
     with _lock:
+        if world_store is not None and len(ranks) == world_size:
+            _proved_worlds.add(world_store)
+        _skip_flight_recorder()
+        # Nothing that the ranks of a world count says which groups they have made from other stores.
+        name = f"group {meeting}" if world_store is None else _channel_name(group, ranks)
+        return _runtime.running().group(ranks, name, _title(group), group.timeout)
+
+
+def _join(group: Any, ranks: list[int], world_size: int) -> str:
+    # Once the runtime is there, a wait for one group's ranks must not hold up the other threads.
+    with nullcontext() if _runtime.job() else _lock:
         if not _runtime.started() and len(ranks) != world_size:
             raise dist.DistBackendError(
                 'towline launch: the first "towline" group must have every rank, as MPI starts on all of them '
                 'together. Call new_group(backend="towline") before making smaller ones'
             )
-        runtime = _launch.join(group.store, ranks[group.group_rank], world_size, group.timeout)
-        _skip_flight_recorder()
-        return runtime.group(ranks, _channel_name(group, ranks), _title(group), group.timeout)
+        return _launch.join(group.store, ranks, group.group_rank, world_size, group.timeout)
+
+
+def _world_store(group: Any) -> dist.Store | None:
+    """The default group's store, if this is that group or one of its subgroups. None if it has a store of its own."""
+    # torch puts a prefix for the device on the group's store, and for a subgroup that is a prefix on the world's.
+    store: dist.Store | None = getattr(group.store, "underlying_store", None)
+    if not dist.is_initialized():
+        return store
+    parent: dist.Store | None = getattr(store, "underlying_store", None)
+    return parent if group.global_ranks_in_group and parent is c10d._get_default_store() else None
 
 
 def _title(group: Any) -> str:

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, urlparse
 import torch
 import torch.distributed as dist
 
-from towline import _adoption, _mpi, _runtime
+from towline import _adoption, _identity, _mpi, _runtime
 
 if TYPE_CHECKING:
     from towline._backend import Runtime
@@ -50,22 +50,32 @@ def rendezvous(
     return iter([(store, runtime.rank, runtime.size)])
 
 
-def join(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Runtime:
-    """Returns the runtime, in which this process is `rank` of `size`. All ranks make their first call together."""
+def join(store: dist.Store, ranks: list[int], member: int, size: int, timeout: timedelta) -> str:
+    """Sees that the store's processes are `ranks` of a runtime of `size`, which it starts if need be.
+
+    All of them call it together, and this one is `ranks[member]`. Returns a name that they share, and no earlier group.
+    """
     _runtime.check_torch_version()
+    adopted = False
     if not _runtime.started() and (_is_worker() or not _under_mpi()):
-        _start_mpi_job(store, rank, size, timeout)
+        adopted = _start_mpi_job(store, ranks[member], size, timeout)
     runtime = _runtime.start()
-    _require_place(runtime, rank, size)
-    return runtime
+    try:
+        # A job that was made of the store's processes needs no proof.
+        name = _runtime.job() if adopted else _identity.prove(store, ranks, member, timeout)
+    except OSError as error:
+        raise dist.DistBackendError(f"towline launch: {error}") from None
+    _require_place(runtime, ranks[member], size)
+    return name
 
 
-def _start_mpi_job(store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+def _start_mpi_job(store: dist.Store, rank: int, size: int, timeout: timedelta) -> bool:
+    """Returns False if MPI is running already."""
     mpirun = _mpi.mpirun()
     if _mpi.is_started():
         # The only worker of a torchrun that an MPI launcher has started is a rank in its own right.
         if size == 1 or (_under_mpi() and "TORCHELASTIC_RUN_ID" in os.environ):
-            return
+            return False
         raise _launch_error(
             "MPI was started in this worker before init_process_group, and so as a world of one. Under torchrun, make "
             "no call of mpi4py until then. Under mp.spawn or Lightning's own launcher, importing it is enough",
@@ -77,6 +87,7 @@ def _start_mpi_job(store: dist.Store, rank: int, size: int, timeout: timedelta) 
         raise _launch_error(f"MPI could not be started for these workers: {error}", size) from None
     _runtime.start()
     link.confirm()
+    return True
 
 
 def _under_mpi() -> bool:

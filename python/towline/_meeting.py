@@ -1,4 +1,4 @@
-"""How the workers of torchrun or mp.spawn find each other in torch's store, before there is an MPI job.
+"""How a group's processes find each other in torch's store, to start an MPI job or to show that they share one.
 
 torchrun's store lasts through restarts, and its nodes count those differently. So rank 0 opens a round under a random
 name, the others sign in under that, and each gets its answer under a random name of its own. What an earlier attempt
@@ -21,12 +21,13 @@ from typing import Any
 import torch.distributed as dist
 
 _WARN_SECONDS = 30.0
+_PARTING_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
 class Worker:
     socket: str
-    """A random name, at which it waits for its placeholder."""
+    """A random name, at which it waits for its answer and its placeholder."""
     host: str
     network: str
     """Equal for the processes that can reach each other's abstract sockets."""
@@ -35,13 +36,18 @@ class Worker:
     addresses: list[str]
     attempt: int = 0
     """How often its agent has restarted the workers."""
+    pid: int = 0
+    job: str = ""
+    """The name of the MPI job that it is a rank of, if it is one yet."""
+    job_rank: int = 0
 
     @staticmethod
     def this_one(name: str, addresses: list[str]) -> Worker:
         with open("/proc/sys/kernel/random/boot_id") as boot:
             network = f"{boot.read().strip()} {os.stat('/proc/self/ns/net').st_ino}"
         attempt = int(os.environ.get("TORCHELASTIC_RESTART_COUNT") or 0)
-        return Worker(name, socket.gethostname(), network, os.environ.get("GROUP_RANK", ""), addresses, attempt)
+        node = os.environ.get("GROUP_RANK", "")
+        return Worker(name, socket.gethostname(), network, node, addresses, attempt, os.getpid())
 
 
 class Meeting:
@@ -71,6 +77,7 @@ class Meeting:
         """On the other ranks, returns rank 0's answer."""
         for _ in self._polls():
             if (answer := self._read(f"answer {self._own.socket}")) is not None:
+                self.post(f"answered {self._own.socket}", "yes")
                 found = json.loads(answer)
                 if isinstance(found, str):
                     raise OSError(printable(found))
@@ -83,6 +90,14 @@ class Meeting:
         """On rank 0, answers those who have come with an error."""
         for worker in self._present.values():
             self.answer(worker, reason)
+        self.adjourn(_PARTING_SECONDS)
+
+    def adjourn(self, seconds: float) -> None:
+        """On rank 0, waits that long at most for the others to read their answers, as the store may end with it."""
+        deadline = time.monotonic() + seconds
+        for rank, worker in self._present.items():
+            while rank != 0 and self.posted(f"answered {worker.socket}") is None and time.monotonic() < deadline:
+                time.sleep(0.002)
 
     def post(self, subject: str, text: str) -> None:
         """Leaves a note for those who have had their answer."""
@@ -102,8 +117,11 @@ class Meeting:
         for rank in range(self._size):
             if rank not in self._present and (entry := self.posted(str(rank))):
                 self._present[rank] = Worker(**json.loads(entry))
-        latest = {each.node: each.attempt for each in sorted(self._present.values(), key=lambda each: each.attempt)}
-        self._present = {rank: each for rank, each in self._present.items() if each.attempt == latest[each.node]}
+        by_attempt = sorted(self._present.values(), key=lambda each: each.attempt)
+        latest = {(each.job, each.node): each.attempt for each in by_attempt}
+        self._present = {
+            rank: each for rank, each in self._present.items() if each.attempt == latest[each.job, each.node]
+        }
         return [rank for rank in range(self._size) if rank not in self._present]
 
     def _polls(self) -> Iterator[None]:
@@ -125,6 +143,8 @@ class Meeting:
     def _who_is_missing(self) -> str:
         absent = self._absent() if self._round else []
         # A round with nobody missing and no answer is that of an earlier attempt.
+        if self._own.job:
+            return f"{ranks_in_words(absent or [0])} of the group did not come to its store"
         if not absent:
             return "rank 0, on the first node, has not called init_process_group"
         text = f"{ranks_in_words(absent)} {'has' if len(absent) == 1 else 'have'} not called init_process_group"

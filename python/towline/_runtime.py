@@ -6,11 +6,13 @@ import importlib
 import multiprocessing
 import multiprocessing.util
 import os
+import secrets
 import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import timedelta
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from towline._backend import Runtime
 
 _runtime: Runtime | None = None
+_job = ""
 # Names the place in an MPI job that a process has taken, for its children to see.
 _TAKEN = "_TOWLINE_PLACE_TAKEN"
 
@@ -53,7 +56,7 @@ def _place() -> str:
 
 def start() -> Runtime:
     """Starts the runtime if need be, together with every other rank."""
-    global _runtime
+    global _runtime, _job
     if _runtime is None:
         check_torch_version()
         _mpi.load()
@@ -64,7 +67,20 @@ def start() -> Runtime:
         _before_threads_are_joined(_release_threads)
         if multiprocessing.parent_process() and multiprocessing.get_start_method() != "spawn":
             multiprocessing.util.Finalize(None, _end_forked_worker, exitpriority=0)
+        _job = _agree_on_a_name(_runtime)
     return _runtime
+
+
+def job() -> str:
+    """A name that the ranks of this runtime have in common, and no other process. MPI's own names repeat."""
+    return _job
+
+
+def _agree_on_a_name(runtime: Runtime) -> str:
+    name = torch.tensor(list(secrets.token_bytes(12)), dtype=torch.uint8, device="cpu")
+    setup = runtime.group(list(range(runtime.size)), "job name", "", timedelta(minutes=10))
+    setup.broadcast(name, 0).wait()  # type: ignore[attr-defined]
+    return bytes(name.tolist()).hex()
 
 
 def running() -> Runtime:

@@ -1,6 +1,7 @@
 """Tests that destroy the default group, and make it in other ways."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from typing import Any
 
 import pytest
@@ -49,6 +50,50 @@ def test_groups_come_back_in_a_new_world(rank: int, size: int, world: str) -> No
             assert count.item() == members
         dist.barrier()
     dist.destroy_process_group()
+
+
+def group_from_a_store_of_its_own(name, members, seconds=20):
+    """As trainers make one to reach an inference server."""
+    world_store = dist.distributed_c10d._get_default_store()
+    store = dist.PrefixStore(name, world_store.underlying_store)
+    place = members.index(dist.get_rank())
+    group, _ = dist.distributed_c10d._new_process_group_helper(
+        len(members), place, [], "towline", store, name, timeout=timedelta(seconds=seconds)
+    )
+    dist.distributed_c10d._world.pg_group_ranks[group] = {each: each for each in range(len(members))}
+    return group
+
+
+def test_ranks_that_change_places_in_a_store_are_all_refused(size) -> None:
+    with pytest.raises(dist.DistBackendError, match=r"rank 1 \(process \d+ on .* is rank 2 of its job"):
+        group_from_a_store_of_its_own("swapped", [0, 2, 1])
+    count = torch.ones(1)
+    dist.all_reduce(count, group=dist.new_group())
+    assert count.item() == size
+
+
+def test_a_rank_that_stays_away_from_a_store_is_named(rank) -> None:
+    if rank == 0:
+        with pytest.raises(dist.DistBackendError, match="rank 1 of the group did not come to its store"):
+            group_from_a_store_of_its_own("deserted", [0, 1], seconds=0.05)
+    dist.barrier()
+
+
+def test_a_store_of_two_ranks_leaves_later_groups_in_step(rank, size) -> None:
+    groups = [group_from_a_store_of_its_own("pair", [0, 1])] if rank < 2 else []
+    for group in [*groups, dist.new_group(timeout=timedelta(seconds=5))]:
+        count = torch.ones(1)
+        dist.all_reduce(count, group=group)
+        assert count.item() == group.size()
+
+
+def test_new_group_waits_for_no_rank(rank, size) -> None:
+    if rank != 0:
+        dist.barrier()
+    group = dist.new_group(timeout=timedelta(seconds=5))
+    if rank == 0:
+        dist.barrier()
+    assert group.size() == size
 
 
 def test_a_group_splits(rank: int) -> None:
