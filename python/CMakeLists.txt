@@ -21,8 +21,8 @@ target_link_libraries(torch_libraries INTERFACE c10 torch_cpu)
 # torch's headers take most of the time, so the backend is one unit.
 Python_add_library(_backend MODULE WITH_SOABI
   backend/arguments.cpp backend/backend.cpp backend/calls.cpp backend/dtypes.cpp backend/errors.cpp
-  backend/group.cpp backend/interpreter.cpp backend/module.cpp backend/operation.cpp backend/side_stream.cpp
-  backend/sparse.cpp backend/staging.cpp backend/work.cpp)
+  backend/gate.cpp backend/group.cpp backend/hazards.cpp backend/interpreter.cpp backend/module.cpp
+  backend/operation.cpp backend/region.cpp backend/side_stream.cpp backend/sparse.cpp backend/staging.cpp backend/work.cpp)
 set_target_properties(_backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_compile_definitions(_backend PRIVATE USE_DISTRIBUTED)

@@ -59,17 +59,35 @@ c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
   return options;
 }
 
-Timeout Backend::timeout_of(OpType type, std::chrono::milliseconds given) const {
-  if (overriding_timeout.value() || !is_collective(type)) return overriding_timeout;
+c10d::ErrorType Backend::getError() {
+  Operation::settle_ended_collectives(*group_);
+  const std::optional<Errc> failure = group_->failure();
+  if (!failure) return c10d::ErrorType::SUCCESS;
+  return *failure == Errc::timeout ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
+}
+
+void Backend::addEphemeralTimeout(const std::chrono::milliseconds& extension) {
+  if (extension.count() < 0) {
+    std::rethrow_exception(dist_error(
+        Errc::invalid_argument, c10::str("the extension of the timeout is negative: ", extension.count(), " ms")));
+  }
+  extensions_.add(extension);
+}
+
+Timeout Backend::timeout_of(OpType type, std::chrono::milliseconds given, Extensions::Duration extension) const {
+  if (!is_collective(type)) return overriding_timeout;
+  if (const auto overriding = overriding_timeout.value()) return *overriding + extension;
   if (given.count() <= 0) given = timeout_;
-  return given.count() > 0 ? Timeout(given) : Timeout(no_timeout);
+  return given.count() > 0 ? Timeout(given + extension) : Timeout(no_timeout);
 }
 
 Backend::WorkPointer Backend::run(const Call& call, std::chrono::milliseconds timeout,
                                   c10::function_ref<void(Staging&)> submit) {
   if (interpreter::turns_away()) std::rethrow_exception(exiting_error());
   if (const std::exception_ptr refusal = group_->refusal()) std::rethrow_exception(refusal);
-  Staging staging(timeout_of(call.type, timeout));
+  const bool collective = is_collective(call.type);
+  const Extensions::Grant extension = collective ? extensions_.grant() : Extensions::Grant();
+  Staging staging(group_->hazards(), collective, timeout_of(call.type, timeout, extension.total));
   std::exception_ptr error;
   try {
     const at::AutoDispatchBelowADInplaceOrView unseen_by_autograd;
@@ -79,14 +97,21 @@ Backend::WorkPointer Backend::run(const Call& call, std::chrono::milliseconds ti
   } catch (...) {
     error = translate_current();
   }
+  Plan plan = staging.finish();
   if (error) {
     // What was submitted before the error still needs its memory.
-    staging.plan.finishes.clear();
-    if (!staging.plan.parts.empty()) Operation::start(std::move(staging.plan), group_, call.type)->detach();
+    plan.finishes.clear();
+    if (!plan.parts.empty()) Operation::start(std::move(plan), group_, call.type)->detach();
     std::rethrow_exception(error);
   }
-  const std::uint64_t sequence = is_collective(call.type) ? ++collectives_ : collectives_.load();
-  auto work = c10::make_intrusive<Work>(std::move(staging.plan), group_, call, sequence);
+  // Programs count on a collective to end those before it, as with NCCL. The library's end in order by themselves, but
+  // their copies come later. After a barrier, even a plain one's `Work` says that it has completed.
+  if (call.type == OpType::BARRIER || (collective && group_->hazards().any_staged())) {
+    Operation::include_earlier_collectives(*group_, plan);
+  }
+  const std::uint64_t sequence = collective ? ++collectives_ : collectives_.load();
+  auto work = c10::make_intrusive<Work>(std::move(plan), group_, call, sequence);
+  extensions_.expire_with(extension, work->operation().ended());
   // The main thread may have given up too early to see this one.
   if (interpreter::turns_away()) work->operation().abandon();
   batches_.note(work->operation());
@@ -120,11 +145,8 @@ Backend::WorkPointer Backend::recv_message(std::optional<int> from, int tag) {
 }
 
 Backend::WorkPointer Backend::barrier(const c10d::BarrierOptions& options) {
-  return run({OpType::BARRIER, "barrier"}, options.timeout, [&](Staging& staging) {
-    staging.plan.parts.push_back(comm_.barrier(staging.options()));
-    // Programs count on a barrier to end the collectives before it, as it does with Gloo and NCCL.
-    Operation::include_earlier_collectives(*group_, staging.plan);
-  });
+  return run({OpType::BARRIER, "barrier"}, options.timeout,
+             [&](Staging& staging) { staging.plan.parts.push_back(comm_.barrier(staging.options())); });
 }
 
 void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) {

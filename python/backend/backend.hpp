@@ -14,6 +14,7 @@
 
 #include "arguments.hpp"
 #include "batches.hpp"
+#include "extensions.hpp"
 #include "group.hpp"
 #include "staging.hpp"
 #include "work.hpp"
@@ -83,11 +84,14 @@ class Backend final : public c10d::Backend {
   bool supportsAbortHooks() const { return true; }
   void registerAbortHook(std::int64_t id, std::function<void()> hook) { group_->add_failure_hook(id, std::move(hook)); }
   void unregisterAbortHook(std::int64_t id) { group_->remove_failure_hook(id); }
+  void addEphemeralTimeout(const std::chrono::milliseconds& extension);
   // NOLINTEND(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
 
   const std::string getBackendName() const override { return "towline"; }
   c10::intrusive_ptr<Options> getBackendOptions() override;
   void setTimeout(std::chrono::milliseconds timeout) override { timeout_ = timeout; }
+  /// The first failure that has made the group unusable, whether or not its `Work` was waited for.
+  c10d::ErrorType getError() override;
   void setSequenceNumberForGroup() override {}
   std::uint64_t getSequenceNumberForGroup() override { return collectives_; }
 
@@ -103,11 +107,13 @@ class Backend final : public c10d::Backend {
  private:
   /// Has `submit` fill in a plan, and makes a `Work` of it. A `timeout` that is not positive means the group's.
   WorkPointer run(const Call& call, std::chrono::milliseconds timeout, c10::function_ref<void(Staging&)> submit);
-  [[nodiscard]] Timeout timeout_of(c10d::OpType type, std::chrono::milliseconds given) const;
+  [[nodiscard]] Timeout timeout_of(c10d::OpType type, std::chrono::milliseconds given,
+                                   Extensions::Duration extension) const;
 
   std::shared_ptr<Group> group_;
   const Comm& comm_ = group_->comm();
   Batches batches_;
+  Extensions extensions_;
   std::atomic<std::chrono::milliseconds> timeout_;
   std::atomic<std::uint64_t> collectives_{0};
   std::atomic<std::uint64_t> splits_{0};

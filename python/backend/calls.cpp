@@ -29,6 +29,20 @@ bool share_memory(const Tensor& one, const Tensor& other) {
   return std::less()(first.begin(), second.end()) && std::less()(second.begin(), first.end());
 }
 
+/// Whether the library would refuse these staged tensors, as `part` overlaps `whole` but is not this rank's slice of
+/// it.
+bool is_misplaced(const Comm& comm, const Tensor& part, const Tensor& whole) {
+  if (!share_memory(part, whole)) return false;
+  const std::ptrdiff_t offset = buffer(part, std::byte{}).data() - buffer(whole, std::byte{}).data();
+  return offset != comm.rank() * static_cast<std::ptrdiff_t>(part.nbytes());
+}
+
+/// Stages the input of a gather into `out`, which is staged already, or undefined.
+Tensor read_part(const Comm& comm, Staging& staging, const Tensor& input, const Tensor& out) {
+  const Tensor in = staging.read(input);
+  return is_misplaced(comm, in, out) ? staging.read_all({in}) : in;
+}
+
 /// The library would take -1 for "any".
 void refuse_wildcards(std::optional<int> from, int tag) {
   if (tag < 0) refuse("tag ", tag, " is negative");
@@ -133,7 +147,7 @@ void reduce(const Comm& comm, Staging& staging, const Tensor& tensor, const Redu
 
 void all_gather(const Comm& comm, Staging& staging, const Tensor& output, const Tensor& input) {
   const Tensor out = staging.write(output);
-  submit_all_gather(comm, staging, staging.read(input), out);
+  submit_all_gather(comm, staging, read_part(comm, staging, input, out), out);
 }
 
 Tensor all_gather(const Comm& comm, Staging& staging, const Tensors& outputs, const Tensor& input) {
@@ -153,7 +167,7 @@ Tensor all_gather(const Comm& comm, Staging& staging, const Tensors& outputs, co
 
 void gather(const Comm& comm, Staging& staging, const Tensor& output, const Tensor& input, int root) {
   const Tensor out = root == comm.rank() ? staging.write(output) : Tensor();
-  submit_gather(comm, staging, staging.read(input), out, root);
+  submit_gather(comm, staging, read_part(comm, staging, input, out), out, root);
 }
 
 void gather(const Comm& comm, Staging& staging, const TensorLists& outputs, const Tensor& input, int root) {
@@ -183,8 +197,10 @@ void scatter(const Comm& comm, Staging& staging, const Tensor& output, const Ten
 void reduce_scatter(const Comm& comm, Staging& staging, const Tensor& output, const Tensor& input, const ReduceOp& op) {
   require_same_dtype(input, output);
   const Reduction reduction(op, input);
-  const Tensor out = staging.write(output, reduction.dtype);
   const Tensor in = staging.read(input, reduction);
+  require_dense(output);
+  const bool misplaced = output.is_contiguous() && is_misplaced(comm, output, in);
+  const Tensor out = misplaced ? staging.write_copy(output, reduction.dtype) : staging.write(output, reduction.dtype);
   staging.submit(in, [&](auto element, const Options& options) {
     return comm.reduce_scatter(buffer(in, element), buffer(out, element), reduction.op, options);
   });
@@ -204,9 +220,10 @@ void reduce_scatter(const Comm& comm, Staging& staging, const Tensor& output, co
   const Reduction reduction(op, output);
   // Stage them all first: a refusal after the first reduce would leave the group out of step.
   Tensors slices;
-  for (const Tensor& input : inputs) slices.push_back(staging.read(input, reduction));
-  Tensor& result = slices[comm.rank()];
-  result = staging.write(output, reduction.dtype).copy_(result.view(output.sizes()));
+  for (int root = 0; root < comm.size(); ++root) {
+    slices.push_back(root == comm.rank() ? staging.update(output, own, reduction)
+                                         : staging.read(inputs[root], reduction));
+  }
   for (int root = 0; root < comm.size(); ++root) submit_reduce(comm, staging, slices[root], reduction.op, root);
 }
 

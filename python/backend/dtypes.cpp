@@ -2,6 +2,8 @@
 
 #include <type_traits>
 
+#include <ATen/OpMathType.h>
+
 #include "errors.hpp"
 
 namespace towline::pytorch {
@@ -44,6 +46,8 @@ Reduction::Reduction(const c10d::ReduceOp& reduce_op, const at::Tensor& tensor)
 
   if (c10::isIntegralType(dtype, true)) refuse("PREMUL_SUM has no meaning for ", dtype);
   if (!reduce_op.supplement_) refuse("PREMUL_SUM was given no factor");
+  // A scaled term may overflow float16 though the sum fits. Every rank must choose alike, whatever its factor.
+  if (c10::toRealValueType(dtype) == at::kHalf) dtype = at::toOpMathType(dtype);
   const auto& given = static_cast<const c10d::NCCLPreMulSumSupplement&>(*reduce_op.supplement_);
   factor = given.tensor_factor.defined() ? given.tensor_factor.reshape({})
                                          : at::scalar_tensor(given.double_factor, at::kDouble);

@@ -29,7 +29,10 @@ std::shared_ptr<const Comm> Group::sparse_channel() {
 void Group::end(Ending ending) {
   Ending before = Ending::none;
   if (!ending_.compare_exchange_strong(before, ending) || interpreter::in_forked_child()) return;
-  if (ending == Ending::aborted) comm_.abort("the process group was aborted");
+  if (ending == Ending::aborted) {
+    note_failure(Errc::aborted);
+    comm_.abort("the process group was aborted");
+  }
   comm_.close();
   // A peer may be sending entries for a call that this rank never made. Only the close makes it let go of them.
   if (ending == Ending::aborted) static_cast<void>(sparse_channel());
@@ -52,6 +55,16 @@ std::exception_ptr Group::translate(const Error& error, bool receive) const {
   // Listeners stop on `shutdown`, and which rank destroys the group first is chance.
   return dist_error(Errc::shutdown, c10::str("the sender's process group was destroyed (",
                                              message_of(error.code(), error.what()), ")"));
+}
+
+void Group::note_failure(Errc code) {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = code;
+}
+
+std::optional<Errc> Group::failure() {
+  const std::lock_guard lock(mutex_);
+  return failure_;
 }
 
 void Group::add_failure_hook(std::int64_t id, std::function<void()> hook) {

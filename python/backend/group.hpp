@@ -7,11 +7,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include <towline/comm.hpp>
+
+#include "hazards.hpp"
 
 namespace towline::pytorch {
 
@@ -25,10 +28,13 @@ class Group {
 
   [[nodiscard]] const Comm& comm() const { return comm_; }
   [[nodiscard]] const std::vector<std::uint64_t>& global_ranks() const { return global_ranks_; }
+  [[nodiscard]] Hazards& hazards() { return hazards_; }
   /// A new channel of the same ranks. A closed name stays closed, so the nth use of a name meets the peers' nth.
   [[nodiscard]] Comm open_channel(const std::string& name);
   /// The channel for the entries of sparse tensors. It closes once the group has ended and no operation holds it.
   [[nodiscard]] std::shared_ptr<const Comm> sparse_channel();
+  /// The tag of the next sparse call's entries. A call that waits for its tensor sends them after later calls have.
+  [[nodiscard]] int next_sparse_tag() { return static_cast<int>(sparse_calls_++ & 0x7fffffffU); }
 
   void destroy() { end(Ending::destroyed); }
   void abort() { end(Ending::aborted); }
@@ -36,6 +42,11 @@ class Group {
   [[nodiscard]] std::exception_ptr refusal() const;
   /// An operation's error as the program sees it.
   [[nodiscard]] std::exception_ptr translate(const Error& error, bool receive) const;
+
+  /// The first counts.
+  void note_failure(Errc code);
+  /// What has made the group unusable, other than its destruction on this rank.
+  [[nodiscard]] std::optional<Errc> failure();
 
   /// torch's flight recorder writes its dump from such a hook.
   void add_failure_hook(std::int64_t id, std::function<void()> hook);
@@ -49,11 +60,14 @@ class Group {
 
   Comm comm_;
   std::vector<std::uint64_t> global_ranks_;
-  std::atomic<Ending> ending_{Ending::none};  ///< Publishes nothing.
+  std::atomic<Ending> ending_{Ending::none};    ///< Publishes nothing.
+  std::atomic<std::uint32_t> sparse_calls_{0};  ///< Publishes nothing.
+  Hazards hazards_;
 
   std::mutex mutex_;                                     ///< Guards the rest.
   std::unordered_map<std::size_t, std::uint64_t> uses_;  ///< By the hash of a channel's name.
   std::shared_ptr<const Comm> sparse_;
+  std::optional<Errc> failure_;
   std::map<std::int64_t, std::function<void()>> failure_hooks_;
 };
 

@@ -14,6 +14,7 @@
 
 #include "backend.hpp"
 #include "errors.hpp"
+#include "gate.hpp"
 #include "interpreter.hpp"
 #include "work.hpp"
 
@@ -27,9 +28,10 @@ struct CopyableOptions : c10d::Backend::Options {
   explicit CopyableOptions(const c10d::Backend::Options& options) : c10d::Backend::Options(options) {}
 };
 
-/// Lets running callbacks end, then keeps our threads out of the interpreter for good.
+/// Lets waiting calls start and running callbacks end, then keeps our threads out of the interpreter for good.
 void leave_interpreter(std::chrono::duration<double> patience) {
   if (interpreter::in_forked_child()) return;
+  Gate::wait_for_all(patience);
   interpreter::begin_ending();
   if (!interpreter::close_when_idle(std::chrono::seconds(1))) {
     // A callback may be waiting for a rank that will never answer.

@@ -1,6 +1,7 @@
 #include "operation.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -22,6 +23,14 @@ constexpr std::chrono::nanoseconds wait_slice = std::chrono::milliseconds(100);
 /// As opposed to the ways in which a program ends a group on purpose.
 bool is_fault(Errc code) { return code != Errc::closed && code != Errc::shutdown && code != Errc::cancelled; }
 
+/// The call's own parts come first, and so do their errors.
+Future<void> end_of(const Plan& plan) {
+  if (plan.parts.size() == 1 && plan.awaited.empty()) return plan.parts.front();
+  std::vector<Future<void>> all = plan.parts;
+  all.insert(all.end(), plan.awaited.begin(), plan.awaited.end());
+  return when_all(std::move(all));
+}
+
 /// The operations that are not settled. Nothing may drop one under the lock: that takes the lock, and may take the GIL.
 struct Registry {
   /// The group, whether it is a collective, and the serial. So a group's collectives lie together, oldest first.
@@ -29,7 +38,7 @@ struct Registry {
   struct Entry {
     std::weak_ptr<Operation> operation;
     Future<void> ended;
-    bool barrier = false;
+    bool includes_earlier = false;
   };
 
   static Key key(const Group* group, bool collective, std::uint64_t serial) {
@@ -51,7 +60,8 @@ Registry& registry() {
 
 Operation::Operation(Plan plan, std::shared_ptr<Group> group, c10d::OpType type)
     : plan_(std::move(plan)),
-      ended_(plan_.parts.size() == 1 ? plan_.parts.front() : when_all(plan_.parts)),
+      ended_(end_of(plan_)),
+      has_finishes_(!plan_.finishes.empty()),
       group_(std::move(group)),
       type_(type) {}
 
@@ -62,9 +72,10 @@ Operation::Pointer Operation::start(Plan plan, std::shared_ptr<Group> group, c10
     Registry& all = registry();
     const std::lock_guard lock(all.mutex);
     all.operations[Registry::key(operation->group_.get(), is_collective(type), ++all.last_serial)] = {
-        operation, operation->ended_, type == c10d::OpType::BARRIER};
+        operation, operation->ended_, operation->plan_.settles_through != 0};
     operation->serial_ = all.last_serial;
   }
+  operation->group_->hazards().add(operation->plan_.accesses, operation, is_collective(type));
   if (has_more_to_do) operation->attend();
   return operation;
 }
@@ -72,6 +83,7 @@ Operation::Pointer Operation::start(Plan plan, std::shared_ptr<Group> group, c10
 void Operation::unlist() {
   // In a forked child the lock may belong to a thread that is not there.
   if (serial_ == 0 || interpreter::in_forked_child()) return;
+  group_->hazards().remove(plan_.accesses);
   const std::lock_guard lock(registry().mutex);
   registry().operations.erase(Registry::key(group_.get(), is_collective(type_), std::exchange(serial_, 0)));
 }
@@ -82,16 +94,20 @@ void Operation::include_earlier_collectives(const Group& group, Plan& plan) {
   const auto oldest = all.operations.lower_bound(Registry::key(&group, true, 0));
   auto next = all.operations.upper_bound(Registry::key(&group, true, all.last_serial));
   if (next == oldest) return;
-  // The previous barrier stands for all that came before it.
+  // One that did the same stands for all that came before it.
   while (next != oldest) {
     const Registry::Entry& earlier = (--next)->second;
-    plan.parts.push_back(earlier.ended);
-    if (earlier.barrier) break;
+    plan.awaited.push_back(earlier.ended);
+    if (earlier.includes_earlier) break;
   }
-  // Oldest first, so that the barriers among them find nothing left to do, and the stack stays flat.
-  plan.finishes.emplace_back([group = &group, last = all.last_serial] {
-    while (const Pointer earlier = oldest_collective(group, last)) earlier->settle();
-  });
+  plan.settles_through = all.last_serial;
+}
+
+void Operation::settle_ended_collectives(const Group& group) {
+  while (const Pointer oldest = oldest_collective(&group, std::numeric_limits<std::uint64_t>::max())) {
+    if (!oldest->ended_.ready()) return;
+    oldest->settle();
+  }
 }
 
 Operation::Pointer Operation::oldest_collective(const Group* group, std::uint64_t last) {
@@ -174,13 +190,17 @@ c10::intrusive_ptr<c10::ivalue::Future> Operation::future() {
 void Operation::settle() {
   const interpreter::WithoutGil released;
   std::call_once(settling_, [this] {
+    // Oldest first, so that those which do the same find nothing left to do, and the stack stays flat.
+    if (plan_.settles_through != 0) {
+      while (const Pointer earlier = oldest_collective(group_.get(), plan_.settles_through)) earlier->settle();
+    }
     std::exception_ptr error;
     try {
       ended_.get();
       if (!decided_) run_finishes();
     } catch (const Error& failure) {
       error = group_->translate(failure, is_receive());
-      if (is_collective(type_) && is_fault(failure.code())) group_->run_failure_hooks();
+      report(failure.code());
     } catch (...) {
       error = std::current_exception();
     }
@@ -190,6 +210,13 @@ void Operation::settle() {
     decide(std::move(error));
     unlist();
   });
+}
+
+void Operation::report(Errc code) {
+  timed_out_ = code == Errc::timeout;
+  // A message may fail by itself, and its group then goes on.
+  if (is_collective(type_) || code == Errc::aborted) group_->note_failure(code);
+  if (is_collective(type_) && is_fault(code)) group_->run_failure_hooks();
 }
 
 void Operation::run_finishes() {
@@ -245,7 +272,8 @@ void Operation::attend() {
 }
 
 void Operation::detach() {
-  if (!ended_.ready()) attend();
+  // The group has to learn of a failure that nobody looked at.
+  if (!ended_.ready() || (!decided_ && detail::state_of(ended_).error)) attend();
 }
 
 void Operation::abort(const char* call) {

@@ -67,8 +67,9 @@ bool Work::wait(std::chrono::milliseconds timeout) {
 }
 
 c10::intrusive_ptr<c10::ivalue::Future> Work::getFutureResult() {
-  const auto outcome = [](c10::ivalue::Future& ended) {
-    return c10::IValue(static_cast<int>(ended.hasError() ? c10d::WorkResult::COMM_ERROR : c10d::WorkResult::SUCCESS));
+  const auto outcome = [operation = operation_](c10::ivalue::Future& ended) {
+    const auto failure = operation->timed_out() ? c10d::WorkResult::TIMEOUT : c10d::WorkResult::COMM_ERROR;
+    return c10::IValue(static_cast<int>(ended.hasError() ? failure : c10d::WorkResult::SUCCESS));
   };
   return getFuture()->then(outcome, c10::IntType::get());
 }

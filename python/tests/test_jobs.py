@@ -16,7 +16,7 @@ WORKER = HERE / "programs" / "worker.py"
 DATASET = Path(os.environ.get("DATASET_DIR", "/usr/share/datasets/fashion-mnist"))
 PROGRAMS = Path(sys.executable).parent
 REAL_GPU = torch.cuda.is_available() or os.environ.get("TEST_REQUIRE_GPU") == "1"
-CUDA_CALLS = "streams collectives work threads mistakes endings worlds messages"
+CUDA_CALLS = "streams collectives order work threads mistakes endings worlds messages"
 # A test that hangs ends its job, so on a real GPU each file has its own. On the simulated one starting costs too much.
 CUDA_JOBS = {name: name for name in CUDA_CALLS.split()} if REAL_GPU else {"calls": CUDA_CALLS}
 CUDA_JOBS["training"] = "training"
@@ -54,7 +54,7 @@ def run_on_every_rank(names: str, marker: str, *more: str, seconds: float = 400,
 
 @pytest.mark.parametrize(
     "names",
-    ["collectives work threads mistakes endings worlds messages tools manual", "training"],
+    ["collectives order work threads mistakes timeouts endings worlds messages tools manual", "training"],
     ids=["calls", "training"],
 )
 def test_cpu_tensors(names: str) -> None:
@@ -82,6 +82,10 @@ def test_mpirun_exits_cleanly_with_listeners_and_a_callback_blocked() -> None:
     assert_clean_pair(run([*mpirun(2), WORKER, "blocked callback"]))
 
 
+def test_a_chain_of_strided_calls_is_delivered_at_exit() -> None:
+    assert_clean_pair(run([sys.executable, WORKER, "chain", "fork"]))
+
+
 def test_torch_debug_mode_and_a_second_init() -> None:
     with socket.create_server(("127.0.0.1", 0)) as free:
         master: Variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
@@ -92,6 +96,14 @@ def test_a_rank_s_child_makes_a_group_of_its_own() -> None:
     output = run([*mpirun(2), WORKER, "child"])
     assert_clean_pair(output)
     assert "the child counted 1" in output
+
+
+def test_a_group_across_two_jobs_is_refused_by_name() -> None:
+    output = run([sys.executable, HERE / "programs" / "two_jobs.py"])
+    refusals = re.findall(r"refused: towline launch: (.*)", output)
+    assert len(refusals) == 6 and output.count("still counts 2") == 4
+    assert all(re.search(r"rank 1 \(process \d+ on .*rank 0 \(process \d+ on ", each) for each in refusals)
+    assert sum("another job" in each for each in refusals) == 2
 
 
 def test_torchrun() -> None:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -128,7 +129,19 @@ def work(ending: str, **options: Any) -> None:
         assert not any(torch._C._cuda_hasPrimaryContext(each) for each in range(torch.cuda.device_count()))
     # CUDA starts after Towline here, so at exit it would stop first.
     device = "cuda" if ending == "cuda" else "cpu"
-    if rank == 0:
+    if ending == "chain":
+        late = torch.full((2, 2), 0.75).t()
+        if rank == 1:
+            time.sleep(1.5)
+        for _ in range(2):
+            dist.all_reduce(late, async_op=True)
+        if rank == 0:
+            dist.isend(late, 1)
+        else:
+            data = torch.zeros(4)
+            dist.recv(data, 0)
+            say(f"late message {data.unique().tolist()}")
+    elif rank == 0:
         dist.isend(torch.full((1 << 18,), 3.0, device=device), 1, group)
     elif rank == 1:
         time.sleep(2 if ending == "cuda" else 0.5)
@@ -137,13 +150,14 @@ def work(ending: str, **options: Any) -> None:
         say(f"late message {data.unique().tolist()}")
 
 
-def spawned(rank: int, ending: str, port: int) -> None:
-    work(ending, store=dist.TCPStore("127.0.0.1", port), rank=rank, world_size=2)
+def spawned(rank: int, ending: str, path: str) -> None:
+    work(ending, store=dist.FileStore(path), rank=rank, world_size=2)
 
 
 if __name__ == "__main__":
     if len(sys.argv) == 2:
         work(sys.argv[1])
     else:
-        store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
-        mp.start_processes(spawned, (sys.argv[1], store.port), nprocs=2, start_method=sys.argv[2])
+        # Not a TCPStore: a worker that is forked while its server greets another may hang when it connects.
+        with tempfile.TemporaryDirectory() as folder:
+            mp.start_processes(spawned, (sys.argv[1], f"{folder}/store"), nprocs=2, start_method=sys.argv[2])

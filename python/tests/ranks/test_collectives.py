@@ -203,6 +203,24 @@ def test_input_and_output_may_share_memory(rank: int, size: int, device: torch.d
     assert whole[rank].item() == sum(range(size))
 
 
+@pytest.mark.parametrize("start", [0, 1], ids=["the front", "across two slices"])
+def test_the_smaller_tensor_may_lie_anywhere_in_the_larger(rank, size, device, start) -> None:
+    whole = torch.empty(2 * size, device=device)
+    part = whole[start : start + 2]
+    gathered = [each for each in range(size) for _ in range(2)]
+
+    dist.all_gather_into_tensor(whole, part.fill_(rank))
+    assert whole.tolist() == gathered
+    dist.reduce_scatter_tensor(part, whole)
+    assert whole.tolist() == [*gathered[:start], rank * size, rank * size, *gathered[start + 2 :]]
+    with dist._coalescing_manager():
+        dist.all_gather_into_tensor(whole, part.fill_(rank))
+    assert whole.tolist() == gathered
+    if hasattr(dist, "gather_single"):
+        dist.gather_single(part.fill_(rank), whole if rank == 1 else None, 1)
+        assert rank != 1 or whole.tolist() == gathered
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_coalesced_forms(rank: int, size: int, device: torch.device) -> None:
     tensors = [torch.full((count,), rank + 1.0, device=device) for count in (1, 50_000)]
@@ -235,6 +253,32 @@ def test_sparse_tensors_are_summed(rank: int, size: int, device: torch.device) -
         data = inputs[rank].to_sparse(sparse_dim).to(device)
         dist.all_reduce(data, op)
         torch.testing.assert_close(data.to_dense().cpu(), torch.stack(inputs).sum(0) / divisor)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "op", "entries", "expected"),
+    [
+        (torch.float16, ReduceOp.SUM, [[49152], [49152], [-49152]], 49152),
+        (torch.float16, ReduceOp.SUM, [[49152, 49152], [-49152, -49152], [1]], 1),
+        (torch.float16, ReduceOp.AVG, [[49152], [49152], [49152]], 49152),
+        (torch.bfloat16, ReduceOp.SUM, [[256], [1], [1]], 258),
+    ],
+    ids=["across ranks", "repeated index", "mean", "small terms"],
+)
+def test_a_sparse_sum_is_rounded_only_at_its_end(rank, device, dtype, op, entries, expected) -> None:
+    values = torch.tensor(entries[rank], dtype=dtype)
+    data = torch.sparse_coo_tensor([[0] * len(values)], values, (1,), check_invariants=True).to(device)
+    dist.all_reduce(data, op)
+    assert data.dtype == dtype and data.cpu().to_dense().item() == expected
+
+
+def test_a_scaled_float16_term_may_exceed_its_type(rank, size, device) -> None:
+    double = dist._make_nccl_premul_sum(2.0)
+    data = torch.full((size,), [49152, -49152, 1][rank], dtype=torch.float16, device=device)
+    part = data.new_empty(1)
+    dist.reduce_scatter_tensor(part, data, double)
+    dist.all_reduce(data, double)
+    assert part.tolist() + data.tolist() == [2] * (size + 1)
 
 
 def test_object_collectives(rank: int, size: int, device: torch.device) -> None:
