@@ -72,7 +72,7 @@ void Staging::fill(const at::Tensor& dense, const at::Tensor& tensor, const at::
     note({.region = Region(factor), .writes = false, .staged = true});
   }
   copies_.emplace_back([dense, tensor, factor] {
-    if (!dense.is_same(tensor)) assign(dense.view(tensor.sizes()), tensor);
+    if (!dense.is_same(tensor)) assign(dense, tensor);
     if (factor.defined()) dense.mul_(factor);
   });
 }
@@ -125,7 +125,7 @@ at::Tensor Staging::update(const at::Tensor& tensor, const Reduction& reduction)
 at::Tensor Staging::update(const at::Tensor& output, const at::Tensor& input, const Reduction& reduction) {
   at::Tensor dense = write_copy(output, reduction.dtype);
   admit_input(input, /*staged=*/true);
-  fill(dense, input, reduction.factor);
+  fill(dense.view(input.sizes()), input, reduction.factor);
   return dense;
 }
 
