@@ -241,14 +241,16 @@ def test_a_chain_finishes_in_a_destroyed_group(size, device) -> None:
 
 
 @pytest.mark.gpu
-def test_a_late_copy_waits_for_the_stream_of_its_call(size, gpu) -> None:
-    summed, slow, out = (torch.ones(1, device=gpu) for _ in range(3))
-    torch.cuda.synchronize()
-    with rank_0_first():
-        dist.all_reduce(summed, async_op=True)
-        with torch.cuda.stream(torch.cuda.Stream()):
-            torch.cuda._sleep(300_000_000)
-            slow.fill_(7)
-            work = dist.reduce_scatter(out, [slow] * (size - 1) + [summed], async_op=True)
-    work.wait()
-    assert out.item() == (size * size if dist.get_rank() == size - 1 else 7 * size)
+def test_a_late_copy_waits_for_the_stream_of_its_call(rank, size, gpu) -> None:
+    # A stream that shares a hardware queue with the backend's would hide a missing wait.
+    for stream in [torch.cuda.Stream() for _ in range(3)]:
+        summed, slow, out = (torch.ones(1, device=gpu) for _ in range(3))
+        torch.cuda.synchronize()
+        with rank_0_first():
+            dist.all_reduce(summed, async_op=True)
+            with torch.cuda.stream(stream):
+                torch.cuda._sleep(100_000_000)
+                slow.fill_(7)
+                work = dist.reduce_scatter(out, [slow] * (size - 1) + [summed], async_op=True)
+        work.wait()
+        assert out.item() == (size * size if rank == size - 1 else 7 * size)
