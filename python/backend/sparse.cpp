@@ -68,6 +68,7 @@ void all_reduce_sparse(Group& group, Staging& staging, const at::Tensor& tensor,
   });
   const int tag = group.next_sparse_tag();
   std::vector<Future<Message>> messages;
+  messages.reserve(comm.size());
   for (int rank = 0; rank < comm.size(); ++rank) {
     messages.push_back(entries->recv_message(rank, {.tag = tag, .timeout = no_timeout}));
   }
