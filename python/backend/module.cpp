@@ -92,6 +92,8 @@ void define(py::module_& module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def("channel", &Backend::channel)
       .def("recv_message", &Backend::recv_message, ReleasesGil())
+      // torch 2.11 offers it on NCCL's class alone.
+      .def("get_error", &Backend::getError, ReleasesGil())
       .def_property_readonly(
           "options", [](Backend& self) { return c10::make_intrusive<CopyableOptions>(*self.getBackendOptions()); })
       // torch asks this of the ranks that a new group leaves out. They have nothing to do.
