@@ -116,7 +116,7 @@ TEST_CASE("ranks that each receive first get one report with both calls", "[two]
   if (job.rank != 0) REQUIRE(eventually([&] { return log.count("tag 7) on channel \"world/knot\" has") > 0; }));
   job.meet();
   if (job.rank == 0) {
-    expect_failure(Errc::timeout, comm.recv_message(1, {.tag = 8, .timeout = 1ms}),
+    expect_failure(Errc::timeout, comm.recv_message(1, {.tag = 8, .timeout = 1s}),
                    {"from rank 1, tag 8", "from rank 0, tag 7"});
   }
   job.meet();

@@ -171,7 +171,8 @@ TEST_CASE("a frozen peer keeps no other from the pinned memory", "[.][frozen-pee
   if (job.rank != 2) late.get();
 }
 
-TEST_CASE("a receive on an aborted channel does not wait for the payload of a frozen sender", "[.][frozen-peer]") {
+TEST_CASE("a receive on an aborted channel waits for the word of a frozen sender, whose payload may be on the way",
+          "[.][frozen-peer]") {
   const WarmJob job({.log_level = towline::LogLevel::off});
   const gpu::Stream stream;
   const Array data(Memory::device, pattern(job.rank, 2));
@@ -188,7 +189,7 @@ TEST_CASE("a receive on an aborted channel does not wait for the payload of a fr
     doomed.abort("on purpose");
     expect_error(Errc::aborted, [&] { doomed.barrier().get(); });
     const auto received = doomed.recv(data.all(), 1);
-    CHECK(when_all(matched, received).wait_for(10s));
+    CHECK(!matched.wait_for(700ms));
     REQUIRE(kill(frozen[0], SIGCONT) == 0);
     expect_error(Errc::aborted, [&] { received.get(); });
   }

@@ -64,6 +64,13 @@ endforeach()
 add_ending(cut_link failure LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/two-hosts
   OUTPUT "cut the link" "rank [01] .*is lost" "(Abort|End)ing the job" ENVIRONMENT ${soon})
 
+use_program(pauses)
+add_ending(recovery_loop_with_a_pause success)
+add_ending(late_first_rank_picks_the_report success RANKS 3)
+add_ending(agreement_under_stress success RANKS 3 ENVIRONMENT STRESS_COLLECTIVES=60 STRESS_LONGEST_STOP_MS=900)
+add_ending(agreement_under_stress success SUFFIX .slow_link LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/two-hosts
+  ENVIRONMENT LINK_RATE=4mbit STRESS_COLLECTIVES=40 STRESS_LONGEST_STOP_MS=0)
+
 use_program(threads)
 foreach(scenario bookkeeping_passes_continuations no_thread_for_the_first_continuation no_thread_and_no_runtime)
   add_ending(${scenario} success RANKS 1)

@@ -112,7 +112,7 @@ void stopped_peer_is_lost() {
 }
 
 void frozen_through_shutdown() {
-  Runtime runtime({.timeout = 0.5s});
+  Runtime runtime(Config{.timeout = 500ms});
   stop_last_rank(runtime.world());
   if (runtime.world().rank() == 1) stay();
   runtime.shutdown();
