@@ -187,7 +187,9 @@ void TraceFile::prepare(const std::string& path) {
   const std::string absolute = std::filesystem::absolute(path);
   // The variable names one file for the whole job. A `Config` names one from where the program is now.
   const char* variable = std::getenv("TOWLINE_TRACE");
-  if (known == absolute || (!known.empty() && variable != nullptr && path == variable)) return;
+  // A variable that says anything overrides the `Config`, so it differs from the path only by the spaces around it.
+  const bool from_variable = variable != nullptr && std::string_view(variable).find(path) != std::string_view::npos;
+  if (known == absolute || (!known.empty() && from_variable)) return;
 
   const OpenFile file(absolute);
   // The lock keeps another rank from writing between the look and the cut. Start-up does not depend on getting it.
