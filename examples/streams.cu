@@ -51,7 +51,8 @@ std::unique_ptr<CUstream_st, Release> new_stream() {
 void run(int gpus) {
   const towline::Runtime runtime;
   const towline::Comm world = runtime.world();
-  check(cudaSetDevice(world.rank() % gpus));
+  // The ranks of one host share out its GPUs, whatever their numbers in the world.
+  check(cudaSetDevice(world.node().rank() % gpus));
   const auto gradient = device_floats();
   const auto weights = device_floats();
   const auto owned_stream = new_stream();
