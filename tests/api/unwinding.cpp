@@ -37,6 +37,16 @@ void unwind_past_buffer(std::chrono::milliseconds delay, F submit) {
   }
 }
 
+/// Requires that a receive from the left is still pending, and gets the next message. That is sent from `data`.
+void require_waits_for_the_next(const Job& job, const Future<Message>& received, Bytes& data) {
+  job.meet();
+  REQUIRE_FALSE(received.wait_for(10ms));
+  job.meet();
+  fill_pattern(data, 2);
+  REQUIRE(!failure(job.world.send(data, job.right)));
+  REQUIRE(is_pattern(received.get().data, job.large, 2));
+}
+
 /// Calls a function from its destructor.
 struct AtScopeEnd {
   ~AtScopeEnd() { action(); }
@@ -165,34 +175,13 @@ TEST_CASE("an exception past the last link of a chain waits for the buffers of t
   }
 }
 
-TEST_CASE("an exception withdraws an unmatched send, and its receive goes on waiting", "[two]") {
+TEST_CASE("an exception withdraws an unmatched send, and a later receive goes on waiting") {
   const Log log;
   const Job job;
-  towline::Promise<void> never;
   Bytes data = pattern(job.large, 1);
-  const auto require_waits_for_the_next = [&](const Future<Message>& received) {
-    job.meet();
-    REQUIRE_FALSE(received.wait_for(10ms));
-    job.meet();
-    fill_pattern(data, 2);
-    REQUIRE(!failure(job.world.send(data, job.right)));
-    REQUIRE(is_pattern(received.get().data, job.large, 2));
-  };
-
-  SECTION("the receive comes later") {
-    unwind_past([&] { return job.world.send(data, job.right); });
-    job.meet();
-    require_waits_for_the_next(job.world.recv_message(job.left));
-  }
-  SECTION("the receive is posted, and the send is held back") {
-    const auto received = job.world.recv_message(job.left);
-    unwind_past([&] {
-      auto sent = job.world.send(data, job.right, {.follows = never.future()});
-      job.meet();
-      return sent;
-    });
-    require_waits_for_the_next(received);
-  }
+  unwind_past([&] { return job.world.send(data, job.right); });
+  job.meet();
+  require_waits_for_the_next(job, job.world.recv_message(job.left), data);
 }
 
 TEST_CASE("an exception withdraws an unmatched receive, and the message goes to the next") {
@@ -240,56 +229,6 @@ TEST_CASE("an exception frees the buffer of an all-reduce in mid-transfer, and i
     job.world.all_reduce(one(aborted), Op::sum).get();
     REQUIRE(aborted % (job.size - 1) == 0);
   }
-}
-
-TEST_CASE("an exception frees the buffer of a send in mid-transfer, which arrives whole or not at all",
-          "[two][defaults]") {
-  const Log log;
-  const Job job;
-  if (job.rank == 0) {
-    unwind_past_buffer(2ms, [&](auto& data) {
-      job.meet();
-      return job.world.send(data, 1);
-    });
-    job.world.send(Bytes(), 1);
-  } else if (job.rank == 1) {
-    Summand summand(unmapped_bytes);
-    summand.reuse();
-    const auto received = job.world.recv(summand.data, 0);
-    job.meet();
-    REQUIRE(!failure(received));
-    REQUIRE((received.get().bytes == 0 || summand.holds(1)));
-  } else {
-    job.meet();
-  }
-  job.require_usable(job.world);
-}
-
-TEST_CASE("an exception frees the buffer of a receive in mid-transfer, and the send still succeeds",
-          "[two][defaults]") {
-  const Log log;
-  const Job job;
-  if (job.rank == 0) {
-    unwind_past_buffer(2ms, [&](auto& data) {
-      job.meet();
-      return job.world.recv(data, 1);
-    });
-    // This gets the empty message if it was too late to give up the large one.
-    Summand summand(unmapped_bytes);
-    summand.reuse();
-    const auto received = job.world.recv(summand.data, 1);
-    REQUIRE(!failure(received));
-    REQUIRE((received.get().bytes == 0 || summand.holds(1)));
-  } else if (job.rank == 1) {
-    const Summand summand(unmapped_bytes);
-    const auto sent = job.world.send(summand.data, 0);
-    job.meet();
-    REQUIRE(!failure(sent));
-    job.world.send(Bytes(), 0);
-  } else {
-    job.meet();
-  }
-  job.require_usable(job.world);
 }
 
 TEST_CASE("an all-reduce goes on if no exception passes its last future, or if it owns its buffer", "[two]") {
@@ -343,5 +282,72 @@ TEST_CASE("an exception leaves alone a send that owns its data, and a barrier", 
     }
   }
   if (job.rank != 0) REQUIRE(!failure(job.world.barrier()));
+  job.require_usable(job.world);
+}
+
+TEST_CASE("an exception withdraws a send that is held back, and its posted receive goes on waiting", "[two]") {
+  const Log log;
+  const Job job;
+  towline::Promise<void> never;
+  Bytes data = pattern(job.large, 1);
+  const auto received = job.world.recv_message(job.left);
+  unwind_past([&] {
+    auto sent = job.world.send(data, job.right, {.follows = never.future()});
+    job.meet();
+    return sent;
+  });
+  require_waits_for_the_next(job, received, data);
+}
+
+TEST_CASE("an exception frees the buffer of a send in mid-transfer, which arrives whole or not at all",
+          "[two][defaults]") {
+  const Log log;
+  const Job job;
+  if (job.rank == 0) {
+    unwind_past_buffer(2ms, [&](auto& data) {
+      job.meet();
+      return job.world.send(data, 1);
+    });
+    job.world.send(Bytes(), 1);
+  } else if (job.rank == 1) {
+    Summand summand(unmapped_bytes);
+    summand.reuse();
+    const auto received = job.world.recv(summand.data, 0);
+    job.meet();
+    REQUIRE(received.wait_for(patience));
+    REQUIRE_NOTHROW(received.get());
+    REQUIRE((received.get().bytes == 0 || summand.holds(1)));
+  } else {
+    job.meet();
+  }
+  job.require_usable(job.world);
+}
+
+TEST_CASE("an exception frees the buffer of a receive in mid-transfer, and the send still succeeds",
+          "[two][defaults]") {
+  const Log log;
+  const Job job;
+  if (job.rank == 0) {
+    unwind_past_buffer(2ms, [&](auto& data) {
+      job.meet();
+      return job.world.recv(data, 1);
+    });
+    // This gets the empty message if it was too late to give up the large one.
+    Summand summand(unmapped_bytes);
+    summand.reuse();
+    const auto received = job.world.recv(summand.data, 1);
+    REQUIRE(received.wait_for(patience));
+    REQUIRE_NOTHROW(received.get());
+    REQUIRE((received.get().bytes == 0 || summand.holds(1)));
+  } else if (job.rank == 1) {
+    const Summand summand(unmapped_bytes);
+    const auto sent = job.world.send(summand.data, 0);
+    job.meet();
+    REQUIRE(sent.wait_for(patience));
+    REQUIRE_NOTHROW(sent.get());
+    job.world.send(Bytes(), 0);
+  } else {
+    job.meet();
+  }
   job.require_usable(job.world);
 }
