@@ -25,7 +25,13 @@ towline_add_test(api.tiny RANKS 3 COMMAND ${api} "~[settings]~[defaults]~[long]~
   ENVIRONMENT ${towline_shared_mpi}
               TOWLINE_QUEUE_CAPACITY=2 TOWLINE_CREDIT_BYTES=512 TOWLINE_EAGER_BYTES=16 TOWLINE_CHUNK_BYTES=256
               TOWLINE_WINDOW_CHUNKS=1 TOWLINE_SMALL_COLLECTIVE_BYTES=64)
-towline_add_test(api.mpi RANKS 3 COMMAND ${api} "~[settings]~[long]~[large]~[hosts]"
+# In the cases tagged [runtimes] two runtimes are busy at once, so that through MPI each moves the other's data.
+# ThreadSanitizer's suppression for that needs the writer's stack, which a polling thread has soon lost.
+set(mpi_cases "~[settings]~[long]~[large]~[hosts]")
+if(TOWLINE_SANITIZE MATCHES thread)
+  string(APPEND mpi_cases "~[runtimes]")
+endif()
+towline_add_test(api.mpi RANKS 3 COMMAND ${api} "${mpi_cases}"
   ENVIRONMENT ${towline_shared_mpi} TOWLINE_SHARED_MEMORY=false)
 # Two ranks share memory, beside one that has it off.
 towline_add_test(api.mixed RANKS 2 COMMAND ${api} "[sweep]" : -n 1 env TOWLINE_SHARED_MEMORY=false ${api} "[sweep]"

@@ -144,13 +144,13 @@ class LateChains {
 
 }  // namespace
 
-TEST_CASE("a link that times out is ready only after the all-reduce before it", "[two]") {
+TEST_CASE("a link that times out is ready only after the all-reduce before it", "[two][runtimes]") {
   LateChains late;
   late.submit_links(1ms);
   late.require_safe_end(Errc::timeout);
 }
 
-TEST_CASE("a link whose peer closes the channel is ready only after the all-reduce before it", "[two]") {
+TEST_CASE("a link whose peer closes the channel is ready only after the all-reduce before it", "[two][runtimes]") {
   LateChains late;
   late.submit_links();
   late.control.meet();
@@ -161,7 +161,7 @@ TEST_CASE("a link whose peer closes the channel is ready only after the all-redu
   late.require_safe_end(Errc::closed);
 }
 
-TEST_CASE("a link whose peer aborts the channel is ready only after the all-reduce before it", "[two]") {
+TEST_CASE("a link whose peer aborts the channel is ready only after the all-reduce before it", "[two][runtimes]") {
   LateChains late;
   late.submit_links();
   late.control.meet();
@@ -171,7 +171,7 @@ TEST_CASE("a link whose peer aborts the channel is ready only after the all-redu
   late.require_safe_end(Errc::aborted);
 }
 
-TEST_CASE("a link whose peer shuts down is ready only after the all-reduce before it", "[two]") {
+TEST_CASE("a link whose peer shuts down is ready only after the all-reduce before it", "[two][runtimes]") {
   LateChains late;
   late.submit_links();
   late.control.meet();
@@ -185,7 +185,7 @@ TEST_CASE("a link whose peer shuts down is ready only after the all-reduce befor
   late.require_safe_end(Errc::peer_left);
 }
 
-TEST_CASE("a link that is cancelled in the queue is ready only after the all-reduce before it", "[two]") {
+TEST_CASE("a link that is cancelled in the queue is ready only after the all-reduce before it", "[two][runtimes]") {
   LateChains late({Link::send, Link::recv});
   if (late.job.rank == 0) {
     for (Chain& chain : late.chains) {
@@ -197,7 +197,8 @@ TEST_CASE("a link that is cancelled in the queue is ready only after the all-red
   late.require_safe_end(Errc::cancelled);
 }
 
-TEST_CASE("a link that is cancelled once it is posted is ready only after the all-reduce before it", "[two]") {
+TEST_CASE("a link that is cancelled once it is posted is ready only after the all-reduce before it",
+          "[two][runtimes]") {
   LateChains late({Link::recv});
   late.submit_links();
   late.job.meet();
@@ -207,7 +208,7 @@ TEST_CASE("a link that is cancelled once it is posted is ready only after the al
   late.require_safe_end(Errc::cancelled);
 }
 
-TEST_CASE("a posted receive that close ends is ready only after the all-reduce before it", "[two]") {
+TEST_CASE("a posted receive that close ends is ready only after the all-reduce before it", "[two][runtimes]") {
   LateChains late({Link::recv});
   late.submit_links();
   if (late.job.rank == 0) {
@@ -216,7 +217,7 @@ TEST_CASE("a posted receive that close ends is ready only after the all-reduce b
   late.require_safe_end(Errc::closed);
 }
 
-TEST_CASE("a link that is submitted after close is ready only after the all-reduce before it", "[two]") {
+TEST_CASE("a link that is submitted after close is ready only after the all-reduce before it", "[two][runtimes]") {
   const bool at_once = GENERATE(true, false);
   CAPTURE(at_once);
   LateChains late;
@@ -228,7 +229,7 @@ TEST_CASE("a link that is submitted after close is ready only after the all-redu
   late.require_safe_end(Errc::closed);
 }
 
-TEST_CASE("a posted receive that shutdown ends is ready only after the all-reduce before it", "[two]") {
+TEST_CASE("a posted receive that shutdown ends is ready only after the all-reduce before it", "[two][runtimes]") {
   LateChains late({Link::recv});
   late.submit_links();
   std::jthread leaver;
@@ -240,7 +241,7 @@ TEST_CASE("a posted receive that shutdown ends is ready only after the all-reduc
   late.require_safe_end(Errc::shutdown);
 }
 
-TEST_CASE("a link that is submitted during shutdown is ready only after the all-reduce before it", "[two]") {
+TEST_CASE("a link that is submitted during shutdown is ready only after the all-reduce before it", "[two][runtimes]") {
   LateChains late;
   std::jthread leaver;
   if (late.job.rank == 0) {

@@ -27,7 +27,8 @@ struct Unmatched {
 
 }  // namespace
 
-TEST_CASE("unmatched messages time out with the link that follows them, and their other ends notice nothing") {
+TEST_CASE("unmatched messages time out with the link that follows them, and their other ends notice nothing",
+          "[runtimes]") {
   const Log log;
   const Job job;
   const Comm next = job.world.channel("next");

@@ -103,7 +103,7 @@ TEST_CASE("a receive times out while its sender keeps offering a message and wit
   expect_failure(Errc::timeout, unmatched);
 }
 
-TEST_CASE("a receive that no message matches times out while its sender does not answer", "[two][long]") {
+TEST_CASE("a receive that no message matches times out while its sender does not answer", "[two][long][runtimes]") {
   const Log log;
   const Job control;
   const Job job;
