@@ -1,7 +1,8 @@
 add_executable(towline-test-api
-  job.cpp arguments.cpp cancel.cpp chains.cpp channels.cpp closing.cpp collectives.cpp diagnosis.cpp futures.cpp leaving.cpp
-  messages.cpp outcomes.cpp partial_sums.cpp records.cpp reductions.cpp runtime.cpp settings.cpp status_server.cpp
-  two_hosts.cpp)
+  job.cpp arguments.cpp cancel.cpp chains.cpp channels.cpp closing.cpp collectives.cpp diagnosis.cpp element_types.cpp
+  futures.cpp last_link.cpp leaving.cpp link_timeouts.cpp message_buffers.cpp message_waits.cpp messages.cpp outcomes.cpp
+  partial_sums.cpp records.cpp reductions.cpp runtime.cpp settings.cpp status_server.cpp trace_path.cpp two_hosts.cpp
+  unwinding.cpp)
 set_target_properties(towline-test-api PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(towline-test-api PRIVATE towline::towline towline_test_main MPI::MPI_CXX Boost::headers)
 # Optimising Catch2's assertions takes far longer than running them. The time goes to the library and to job.cpp.
@@ -24,7 +25,13 @@ towline_add_test(api.tiny RANKS 3 COMMAND ${api} "~[settings]~[defaults]~[long]~
   ENVIRONMENT ${towline_shared_mpi}
               TOWLINE_QUEUE_CAPACITY=2 TOWLINE_CREDIT_BYTES=512 TOWLINE_EAGER_BYTES=16 TOWLINE_CHUNK_BYTES=256
               TOWLINE_WINDOW_CHUNKS=1 TOWLINE_SMALL_COLLECTIVE_BYTES=64)
-towline_add_test(api.mpi RANKS 3 COMMAND ${api} "~[settings]~[long]~[large]~[hosts]"
+# In the cases tagged [runtimes] two runtimes are busy at once, so that through MPI each moves the other's data.
+# ThreadSanitizer's suppression for that needs the writer's stack, which a polling thread has soon lost.
+set(mpi_cases "~[settings]~[long]~[large]~[hosts]")
+if(TOWLINE_SANITIZE MATCHES thread)
+  string(APPEND mpi_cases "~[runtimes]")
+endif()
+towline_add_test(api.mpi RANKS 3 COMMAND ${api} "${mpi_cases}"
   ENVIRONMENT ${towline_shared_mpi} TOWLINE_SHARED_MEMORY=false)
 # Two ranks share memory, beside one that has it off.
 towline_add_test(api.mixed RANKS 2 COMMAND ${api} "[sweep]" : -n 1 env TOWLINE_SHARED_MEMORY=false ${api} "[sweep]"
