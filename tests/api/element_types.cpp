@@ -7,7 +7,7 @@
 
 namespace {
 
-struct Point {
+struct TwoFloats {
   float x;
   float y;
 };
@@ -80,8 +80,8 @@ TEST_CASE("bytes and structs match any element type, and an integer's sign does 
   require_types_match<std::byte, double>(job);
   require_types_match<char, float>(job);
   require_types_match<unsigned char, towline::float16>(job);
-  require_types_match<Point, double>(job);
-  require_types_match<Point, std::int32_t>(job);
+  require_types_match<TwoFloats, double>(job);
+  require_types_match<TwoFloats, std::int32_t>(job);
   require_types_match<std::int16_t, std::uint16_t>(job);
   require_types_match<std::int32_t, std::uint32_t>(job);
   require_types_match<std::int64_t, std::uint64_t>(job);
