@@ -182,7 +182,9 @@ void PointToPoint::withdraw(int peer, const Envelope& envelope) {
 bool PointToPoint::can_step_back(const Request& receive) const {
   if (receive.committed() || !receive.post_hook.is_linked()) return false;
   const bool under_way = receive.transfer.held != nullptr && receive.transfer.started_bytes > 0;
-  return !under_way || context_.now - receive.moved >= context_.config.abort_after;
+  // By then a silent sender is lost, so it is a GPU that stands still.
+  const Time stalled = later(context_.config.lost_after, context_.config.abort_after);
+  return !under_way || context_.now - receive.moved >= stalled;
 }
 
 bool PointToPoint::recall(HeldMessage& message, bool insists) {

@@ -62,7 +62,7 @@ foreach(path "" "TOWLINE_SHARED_MEMORY=false;SUFFIX;.mpi")
   endforeach()
 endforeach()
 add_ending(cut_link failure LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/two-hosts
-  OUTPUT "cut the link" "rank [01] .*is lost" "(Abort|End)ing the job" ENVIRONMENT ${soon})
+  OUTPUT "cut the link" "rank [01] .*is lost" ENVIRONMENT ${soon})
 
 use_program(pauses)
 add_ending(recovery_loop_with_a_pause success)

@@ -202,7 +202,11 @@ void cut_link() {
       require(std::system((std::string("ip link set down dev ") + link).c_str()) == 0);
       say("cut the link");
     }
-    if (const auto error = failure(done)) return require(error == Errc::peer_lost);
+    const auto error = failure(done);
+    if (!error) continue;
+    // It gets this far only if MPI lets go of its buffer. Otherwise the job is aborted.
+    require(error == Errc::peer_lost);
+    std::exit(1);
   }
 }
 
