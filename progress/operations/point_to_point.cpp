@@ -180,7 +180,7 @@ void PointToPoint::withdraw(int peer, const Envelope& envelope) {
 }
 
 bool PointToPoint::can_step_back(const Request& receive) const {
-  if (receive.committed() || !receive.post_hook.is_linked()) return false;
+  if (receive.committed() || !keeps_its_place(receive)) return false;
   const bool under_way = receive.transfer.held != nullptr && receive.transfer.started_bytes > 0;
   // By then a silent sender is lost, so it is a GPU that stands still.
   const Time stalled = later(context_.config.lost_after, context_.config.abort_after);
@@ -190,7 +190,8 @@ bool PointToPoint::can_step_back(const Request& receive) const {
 bool PointToPoint::recall(HeldMessage& message, bool insists) {
   if (message.taker != nullptr) {
     const Request& receive = *message.taker->request;
-    if (receive.committed() || (!insists && !receive.draining() && !can_step_back(receive))) return false;
+    const bool held_back = receive.transfer.route == Route::undecided;
+    if (!receive.draining() && !can_step_back(receive) && !(insists && held_back)) return false;
   }
   step_back(message);
   return true;
@@ -202,7 +203,7 @@ void PointToPoint::step_back(HeldMessage& message) {
     Request& receive = *transfer->request;
     if (receive.draining()) return;  // It has refused the message, and drops it with its last chunk.
     Receiver::detach(*transfer);
-    if (receive.post_hook.is_linked() || message.refused) {
+    if (keeps_its_place(receive) || message.refused) {
       lifecycle_.unmatch(receive);
       matcher_.add(receive);
       receiver_.stop(*transfer, nullptr);

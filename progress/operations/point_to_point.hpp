@@ -15,6 +15,11 @@ inline bool awaits_last_push(const Request& request) {
   return message != nullptr && request.channel_state().verdict && message->must_be_kept() && !message->eager();
 }
 
+/// Whether no later receive can have gone ahead of this one, so that its match can be undone with no harm to the order.
+inline bool keeps_its_place(const Request& receive) {
+  return receive.post_hook.is_linked() || receive.match == receive.channel_state().matches;
+}
+
 /// Runs `send`, `recv` and `recv_message`: it matches them, and hands the bytes to the sender and the receiver.
 ///
 /// Both ends of a message agree. Until it is committed, the end that times out steps back: a message returns to its
@@ -41,7 +46,7 @@ class PointToPoint {
   /// Takes a withdraw.
   void withdraw(int peer, const Envelope& envelope);
   /// The sender of a rendezvous message wants to give it up. Returns whether it may, and then the message is no more.
-  /// Unless the sender `insists`, it may only where the receive could step back itself.
+  /// It may where the receive could step back itself, or if it `insists`, wherever the two are not both ready.
   bool recall(HeldMessage& message, bool insists);
   /// Whether the receive can give its message back with no harm to the order, and no loss of work. One that is under
   /// way goes on, or a message that takes longer than its timeout would start anew for ever.

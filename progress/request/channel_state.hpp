@@ -66,6 +66,7 @@ struct ChannelState {
 
   // Messages.
   Bucket everything;          ///< For any source and any tag.
+  std::uint64_t matches = 0;  ///< How often a receive has been given a message.
   std::uint8_t patterns = 0;  ///< A bit for each use of wildcards that a receive here has made.
 
   // Collectives.

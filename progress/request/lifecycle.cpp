@@ -115,6 +115,7 @@ bool Lifecycle::admit(Request& request) {
 }
 
 bool Lifecycle::match(Request& receive) {
+  receive.match = ++receive.channel_state().matches;
   return receive.gated() ? move(receive, RequestState::gated) : move(receive, RequestState::waiting);
 }
 

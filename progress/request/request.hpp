@@ -98,6 +98,7 @@ struct Request final : detail::State {
   Hook wait_hook;                                ///< Among the MPI calls, or those due to advance.
   Hook post_hook;                                ///< Among the receives of its `bucket`.
   Bucket* bucket = nullptr;
+  std::uint64_t match = 0;  ///< Its channel's `matches` as this receive got its message.
   boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> alarm_hook;
   Hook young_hook;  ///< Among those too young to need an alarm.
   Time alarm{};

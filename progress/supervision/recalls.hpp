@@ -18,8 +18,7 @@ class Recalls {
         point_to_point_(point_to_point),
         liveness_(liveness) {}
 
-  /// The send gets `failure` if its receiver agrees. Otherwise its time starts anew. An `aborted` one takes its message
-  /// from any receive that is not committed.
+  /// The send gets `failure` if its receiver agrees. Otherwise its time starts anew. An `aborted` one insists.
   void give_up(Request& send, Failure failure) {
     const int peer = send.transfer.peer;
     const bool insists = failure.code == Errc::aborted;

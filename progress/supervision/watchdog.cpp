@@ -62,7 +62,9 @@ Time Watchdog::report_time_of(const Request& request) const {
 bool Watchdog::can_be_given_up(const Request& request) const {
   if (request.run != nullptr) return request.sequence >= request.channel_state().committed_until;
   if (request.committed() || recalls_.is_open(request)) return false;
-  return !is_receive(request.kind()) || request.urgency == Urgency::unwound || point_to_point_.can_step_back(request);
+  if (!is_receive(request.kind()) || point_to_point_.can_step_back(request)) return true;
+  // If both ends are ready it will soon end by itself. Otherwise the unwinding could wait for ever.
+  return request.urgency == Urgency::unwound && request.transfer.route == Route::undecided;
 }
 
 void Watchdog::watch(Request& request) {
@@ -254,7 +256,7 @@ void Watchdog::give_up(Request& request, Failure failure) {
     agreement_.give_up(request.channel_state(), request.sequence, std::move(failure));
   } else if (request.kind() == Kind::send) {
     recalls_.give_up(request, std::move(failure));
-  } else if (is_receive(request.kind()) && !request.post_hook.is_linked()) {
+  } else if (is_receive(request.kind()) && !keeps_its_place(request)) {
     // Later receives may have gone ahead of it, so its message cannot go back, and the send fails too.
     lifecycle_.fail(request, std::move(failure));
   } else {

@@ -23,7 +23,7 @@ enum class Verb : std::uint8_t {
   ready,       ///< The gate of message `id` has fired: an Offer in detail.
   fill,        ///< Answers a fetch, or follows the offer `unasked`: id, bytes, payload.
   withdraw,    ///< Message `id` is no more: an Errc in detail, and text if its receive is to fail with it.
-  recall,      ///< May I give up message `id`? Detail 1 insists, though it is under way. `bytes` names the send.
+  recall,      ///< May I give up message `id`? Detail 1 insists, though its receive must fail. `bytes` names the send.
   // From a receiver.
   fetch,    ///< Send message `id` in an envelope.
   pull,     ///< Send `bytes` of message `id`, from offset `place`, on the tag in `source`. Detail 1 promises a receipt.

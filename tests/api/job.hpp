@@ -8,6 +8,7 @@
 //   [long]          takes long on a machine with fewer cores than ranks
 //   [large]         needs gigabytes
 //   [hosts]         needs a rank on each of two hosts
+//   [runtimes]      keeps two runtimes busy at once, which ThreadSanitizer cannot follow through plain MPI
 
 #include <chrono>
 #include <cstddef>
