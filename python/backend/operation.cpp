@@ -215,7 +215,7 @@ void Operation::settle() {
 void Operation::report(Errc code) {
   timed_out_ = code == Errc::timeout;
   // A message may fail by itself, and its group then goes on.
-  if (is_collective(type_) || code == Errc::aborted) group_->note_failure(code);
+  if (is_collective(type_) || code == Errc::aborted || code == Errc::peer_lost) group_->note_failure(code);
   if (is_collective(type_) && is_fault(code)) group_->run_failure_hooks();
 }
 

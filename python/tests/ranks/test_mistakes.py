@@ -95,6 +95,31 @@ def test_a_message_must_fit_its_tensor_exactly(rank: int, device: torch.device, 
         assert (int(memory[0]), int(memory[1:-1].min()), int(memory[-1])) == (0, 1, 0)
 
 
+@pytest.mark.parametrize(("sent", "received"), [("float64", "float32"), ("bfloat16", "float16"), ("int32", "float32")])
+def test_a_message_of_another_dtype_is_refused_by_name(rank, size, sent, received) -> None:
+    raw = torch.zeros(8, dtype=torch.uint8)
+    dist.isend(raw.view(getattr(torch, sent)), (rank + 1) % size)
+    with pytest.raises(dist.DistBackendError, match="towline mismatch") as caught:
+        dist.recv(raw.clone().view(getattr(torch, received)), (rank - 1) % size)
+    assert f" {sent}" in str(caught.value) and f" {received}" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("sent", "received"),
+    [
+        (torch.uint8, torch.float32),
+        (torch.bfloat16, torch.uint8),
+        (torch.int32, torch.uint32),
+        (torch.cfloat, torch.float),
+    ],
+)
+def test_bytes_signs_and_complex_pairs_are_no_mismatch(rank, size, sent, received) -> None:
+    raw, arrived = torch.arange(8, dtype=torch.uint8), torch.zeros(8, dtype=torch.uint8)
+    dist.isend(raw.view(sent), (rank + 1) % size)
+    dist.recv(arrived.view(received), (rank - 1) % size)
+    assert torch.equal(arrived, raw)
+
+
 def test_bad_arguments_are_refused_and_harm_nothing(rank: int, size: int) -> None:
     group: Any = dist.group.WORLD
     one = torch.ones(1)

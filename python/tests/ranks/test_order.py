@@ -128,9 +128,8 @@ def test_a_write_waits_for_a_copy_that_has_yet_to_read(rank, size, device) -> No
     assert (out.tolist(), data.tolist()) == ([size * size] * size, [0] * size)
 
 
-@pytest.mark.parametrize(
-    ("received", "summed"), [("contiguous", "strided"), ("strided", "contiguous"), ("strided",) * 2]
-)
+@pytest.mark.parametrize("summed", LAYOUTS)
+@pytest.mark.parametrize("received", LAYOUTS)
 def test_a_sum_includes_the_message_before_it(rank, size, device, received, summed) -> None:
     memory = torch.zeros(2, 2, device=device)
     views = {"contiguous": memory, "strided": memory.t()}

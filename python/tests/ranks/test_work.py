@@ -119,6 +119,21 @@ def test_ctrl_c_interrupts_a_wait(rank: int, size: int) -> None:
     assert work.wait() and data.item() == 1
 
 
+def test_an_interrupted_collective_goes_on(rank, size) -> None:
+    data = torch.ones(2, 2).t()
+    group = dist.new_group()
+    if rank == 0:
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            dist.all_reduce(data, group=group)
+        signal.signal(signal.SIGINT, previous)
+    dist.barrier()
+    for _ in range(1 if rank == 0 else 2):
+        dist.all_reduce(data, group=group)
+    assert data.unique().tolist() == [size * size]
+
+
 def test_transfers_advance_while_a_thread_holds_the_gil(rank: int, device: torch.device) -> None:
     data = torch.full((1 << 20,), float(rank), device=device)
     if rank == 0:
