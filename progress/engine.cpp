@@ -17,7 +17,7 @@ bool Engine::turn() {
   watchdog_.poll();
   meter_.poll();
   shutdown_.over() && !survey_.idle() ? survey_.conclude() : survey_.poll();
-  liveness_.poll();
+  if (!shutdown_.over()) liveness_.poll();
   if (liveness_.take_news()) review_losses();
   worked |= closing_.poll();
   shutdown_.poll(!agreement_.idle() || !failures_.idle());
@@ -90,8 +90,8 @@ void Engine::admit(Request& request) {
   if (request.gated()) gates_.watch(request);
   if (request.urgency != Urgency::none) request.inbox->signals()->post(detail::Watch(request));
   if (!admitted) return;
-  if (request.after_close || request.channel_state().use != ChannelState::Use::open) {
-    lifecycle_.fail(request, closed_here(request));
+  if (request.refusal || request.channel_state().use != ChannelState::Use::open) {
+    lifecycle_.fail(request, request.refusal ? *request.refusal : closed_here(request));
     return;
   }
   if (request.late && !is_receive(request.kind())) {

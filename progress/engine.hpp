@@ -40,7 +40,9 @@ class Engine {
   bool woke_someone() { return std::exchange(woke_someone_, false); }
   [[nodiscard]] Activity activity() const;
   /// When a timer next needs a turn.
-  [[nodiscard]] Time next_alarm() const { return std::min(watchdog_.next_alarm(), liveness_.next_alarm()); }
+  [[nodiscard]] Time next_alarm() const {
+    return std::min(watchdog_.next_alarm(), shutdown_.over() ? never : liveness_.next_alarm());
+  }
   [[nodiscard]] EngineStatus status() const {
     return {
         context_, channels_, lifecycle_.admitted, lifecycle_.pending, held_messages_.count(), liveness_.known_lost()};

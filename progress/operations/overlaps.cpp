@@ -52,9 +52,9 @@ Request* Overlaps::look_up(ChannelState& channel, const Request& request) {
   return earlier != nullptr ? earlier : message_before(request, no_sequence);
 }
 
-Request* Overlaps::next_after(const Request& ended, const Request& request) const {
+Request* Overlaps::next_after(Request& ended, const Request& request) const {
   if (is_collective(ended.kind()) && ended.draining()) {
-    if (Request* earlier = walk(request.channel_state(), request, ended.serial)) return earlier;
+    if (Request* earlier = walk(request.channel_state(), request, &ended)) return earlier;
   }
   return is_collective(request.kind()) ? message_before(request, request.serial) : nullptr;
 }
@@ -64,7 +64,7 @@ Request* Overlaps::search(ChannelState& channel, const Request& request, const F
   if (some_refused || channel.dooms(channel.next_sequence - 1)) {
     channel.index.reset();
     channel.unindexed.writes = {0, std::numeric_limits<std::uintptr_t>::max()};
-    return walk(channel, request, no_sequence);
+    return walk(channel, request, nullptr);
   }
   if (channel.unindexed.conflicts(footprint)) {
     Request& newest = *collectives_.find(channel.id, channel.next_sequence - 1);
@@ -87,13 +87,13 @@ void Overlaps::index_pending(ChannelState& channel) const {
   channel.unindexed = {};
 }
 
-/// For once collectives have failed, since those end in any order. It looks at those whose serial number is below
-/// `before`.
-Request* Overlaps::walk(ChannelState& channel, const Request& request, std::uint64_t before) {
+/// For once collectives have failed, since those end in any order. It looks at those before `before`, or else at all.
+Request* Overlaps::walk(ChannelState& channel, const Request& request, Request* before) {
   const Footprint footprint = footprint_of(request);
-  const auto found = std::find_if(channel.live.rbegin(), channel.live.rend(), [&](const Request& other) {
-    return is_collective(other.kind()) && other.serial < before && footprint_of(other).conflicts(footprint);
-  });
+  const auto end = before != nullptr ? channel.live.iterator_to(*before) : channel.live.end();
+  const auto found = std::find_if(
+      decltype(channel.live)::reverse_iterator(end), channel.live.rend(),
+      [&](const Request& other) { return is_collective(other.kind()) && footprint_of(other).conflicts(footprint); });
   return found != channel.live.rend() ? &*found : nullptr;
 }
 
@@ -137,10 +137,14 @@ Request* Overlaps::message_in(std::uint64_t channel, bool writes, Extent extent,
     const int width = std::get<2>(first->first);
     const std::uintptr_t reach = std::min(extent.begin, std::uintptr_t{1} << width);
     const auto last = messages_.lower_bound({channel, writes, width, extent.end, 0});
-    for (auto next = messages_.lower_bound({channel, writes, width, extent.begin - reach, 0}); next != last; ++next) {
+    // Of the messages that start at one address the oldest come first, so a younger one ends the search there.
+    for (auto next = messages_.lower_bound({channel, writes, width, extent.begin - reach, 0}); next != last;) {
       Request& message = *next->second;
       const Footprint footprint = footprint_of(message);
-      if (message.serial < before && extent.meets(writes ? footprint.writes : footprint.reads)) return &message;
+      const Extent theirs = writes ? footprint.writes : footprint.reads;
+      if (message.serial < before && extent.meets(theirs)) return &message;
+      next = message.serial < before ? std::next(next)
+                                     : messages_.lower_bound({channel, writes, width, theirs.begin + 1, 0});
     }
     first = messages_.lower_bound({channel, writes, width + 1, 0, 0});
   }

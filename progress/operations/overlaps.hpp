@@ -42,7 +42,7 @@ class Overlaps {
   }
 
   /// What a request that was behind `ended` must wait for next, or null.
-  [[nodiscard]] Request* next_after(const Request& ended, const Request& request) const;
+  [[nodiscard]] Request* next_after(Request& ended, const Request& request) const;
 
  private:
   /// Its channel, whether the message writes it, the bit width of its size, its start, and the message's serial number.
@@ -50,7 +50,7 @@ class Overlaps {
   using BufferKey = std::tuple<std::uint64_t, bool, int, std::uintptr_t, std::uint64_t>;
 
   static BufferKey key_of(const Request& message, bool writes, Extent extent);
-  static Request* walk(ChannelState& channel, const Request& request, std::uint64_t before);
+  static Request* walk(ChannelState& channel, const Request& request, Request* before);
   Request* look_up(ChannelState& channel, const Request& request);
   Request* search(ChannelState& channel, const Request& request, const Footprint& footprint) const;
   void index_pending(ChannelState& channel) const;

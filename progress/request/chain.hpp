@@ -10,11 +10,11 @@ namespace towline {
 /// For a request whose own part is over. If it returns true, the engine will be told to ask again.
 bool has_predecessors_left(Request& request);
 
-/// Passes the request's urgency on. An unwinding gives up those that the program has no future of, and makes the
-/// others overdue.
+/// Passes the request's urgency on. An unwinding gives up even those that the program has other futures of: their
+/// destructors, or a promise's, may be next, and cannot run while this one waits.
 void hurry_predecessors(const Request& request);
 
-/// Calls `function` once all the operations have ended, on the thread that ends the last. It must not wait.
-void when_ended(std::vector<Source> operations, std::function<void()> function);
+/// Calls `function` once `state` is ready, on the thread that makes it so. It must not wait.
+void when_ready(detail::State& state, std::function<void()> function);
 
 }  // namespace towline

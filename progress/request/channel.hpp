@@ -26,8 +26,8 @@ struct Channel {
   [[nodiscard]] int world_rank(int member) const { return (*members)[member]; }
 
   std::atomic<bool> closed{false};  ///< `Comm::close` was called. It publishes nothing.
-  bool reopened = false;            ///< It was made from the name of a closed channel, and the engine never sees it.
-  ChannelState* state = nullptr;    ///< The progress thread's own note of where it keeps this channel.
+  bool reopened = false;  ///< It was made from the name of a closed channel, so its calls fail on the world's record.
+  ChannelState* state = nullptr;  ///< The progress thread's own note of where it keeps this channel.
   /// From their submission to their end. It publishes that they have let go of their buffers.
   alignas(64) std::atomic<std::int64_t> pending_collectives{0};
 };

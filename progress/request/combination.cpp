@@ -8,40 +8,86 @@
 
 namespace towline {
 
-std::vector<Source> Constituents::sources(const std::shared_ptr<Constituents>& constituents) {
-  std::vector<Source> found;
-  std::set<std::shared_ptr<Constituents>> seen{constituents};
-  std::vector<std::pair<Constituents*, bool>> to_visit{{constituents.get(), false}};
-  while (!to_visit.empty()) {
-    const auto [next, held_above] = to_visit.back();
+namespace {
+
+/// Moves from operation to operation, starting at the list's end, where the last to finish usually is.
+class AllEnded final : public detail::Task {
+ public:
+  explicit AllEnded(std::vector<detail::Watch> operations) : operations_(std::move(operations)) {}
+
+  bool start() noexcept override {
+    while (!operations_.empty() && operations_.back()->ready()) operations_.pop_back();
+    if (operations_.empty()) {
+      promise.set();
+      delete this;
+    } else {
+      operations_.back()->attach(this);
+    }
+    return false;
+  }
+
+  detail::Promise<void> promise;
+
+ private:
+  std::vector<detail::Watch> operations_;
+};
+
+}  // namespace
+
+void Constituents::clear() {
+  std::vector<detail::Watch> states;  // Destroyed after the lock, since that may run the program's destructors.
+  const std::lock_guard lock(mutex_);
+  states.swap(states_);
+}
+
+std::vector<detail::Watch> Constituents::operations(Reach reach) {
+  std::vector<detail::Watch> found;
+  std::set<std::shared_ptr<Constituents>> seen{shared_from_this()};
+  for (std::vector<Constituents*> to_visit{this}; !to_visit.empty();) {
+    Constituents& next = *to_visit.back();
     to_visit.pop_back();
-    const std::lock_guard lock(next->mutex);
-    for (const detail::Watch& watch : next->states) {
+    const std::lock_guard lock(next.mutex_);
+    for (const detail::Watch& watch : next.states_) {
       detail::State& state = *watch;
-      if (state.ready()) continue;
-      const bool held = held_above || state.has_readers();
-      if (typeid(state) == typeid(Request)) found.push_back({detail::Watch(state), held});
+      if (state.ready() || (reach == Reach::unheld && state.has_readers())) continue;
+      if (typeid(state) == typeid(Request)) found.emplace_back(state);
       const auto* inner = dynamic_cast<const Combination*>(&state);
-      if (inner != nullptr && seen.insert(inner->constituents).second)
-        to_visit.emplace_back(inner->constituents.get(), held);
+      if (inner != nullptr && seen.insert(inner->constituents).second) to_visit.push_back(inner->constituents.get());
     }
   }
   return found;
 }
 
-Combination::Combination(std::vector<detail::Watch> states) : State(1) {
-  borrows = std::ranges::any_of(states, [](const detail::Watch& state) { return borrows_buffers(*state); });
-  constituents->states = std::move(states);
+detail::State& Constituents::operations_ended() {
+  std::call_once(watched_, [this] {
+    auto* task = new AllEnded(operations(Reach::all));
+    operations_ended_ = detail::Watch(task->promise.state());
+    task->start();
+  });
+  return *operations_ended_;
+}
+
+void Constituents::urge(Urgency level) {
+  // Threads that race here only walk once more.
+  if (urgency_ >= level) return;
+  urgency_ = level;
+  for (const detail::Watch& operation : operations(Reach::all)) static_cast<Request&>(*operation).urge(level);
+}
+
+Combination::Combination(std::vector<detail::Watch> states)
+    : State(1), constituents(std::make_shared<Constituents>(std::move(states))) {
+  borrows =
+      std::ranges::any_of(constituents->states(), [](const detail::Watch& state) { return borrows_buffers(*state); });
 }
 
 /// An operation that the program has another future of is left to that.
 void Combination::unwound() noexcept {
   if (!borrows || std::uncaught_exceptions() <= exceptions_at_start_ || in_forked_child()) return;
-  std::vector<Source> sources = Constituents::sources(constituents);
-  std::erase_if(sources, [](const Source& source) { return source.held || !borrows_buffers(*source.operation); });
-  for (const Source& source : sources) static_cast<Request&>(*source.operation).urge(Urgency::unwound);
+  std::vector<detail::Watch> operations = constituents->operations(Constituents::Reach::unheld);
+  std::erase_if(operations, [](const detail::Watch& operation) { return !borrows_buffers(*operation); });
+  for (const detail::Watch& operation : operations) static_cast<Request&>(*operation).urge(Urgency::unwound);
   if (is_progress_thread()) return;
-  for (const Source& source : sources) source.operation->wait(never);
+  for (const detail::Watch& operation : operations) operation->wait(never);
 }
 
 bool borrows_buffers(const detail::State& state) {

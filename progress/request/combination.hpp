@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -8,19 +9,36 @@
 
 namespace towline {
 
-/// An operation that a future stands for, and that has not ended.
-struct Source {
-  detail::Watch operation;  ///< Of a `Request`.
-  bool held = false;        ///< The program has a future of it, or of a `when_all` on the way to it.
+/// Why a request must end sooner than its own timeout says.
+enum class Urgency : std::uint8_t {
+  none,
+  overdue,  ///< Its own timeout or a successor's has passed. A message times out now, if it still can.
+  unwound,  ///< An exception has destroyed the last future of it, or of a successor.
 };
 
-/// The futures that a pending `when_all` waits for.
-struct Constituents {
-  /// The operations among them, and among those of their own `when_all`s. Any thread may ask.
-  static std::vector<Source> sources(const std::shared_ptr<Constituents>& constituents);
+/// The futures that a pending `when_all` waits for. Any thread may use its functions.
+class Constituents : public std::enable_shared_from_this<Constituents> {
+ public:
+  explicit Constituents(std::vector<detail::Watch> states) : states_(std::move(states)) {}
 
-  std::mutex mutex;  ///< Their `when_all` reads them freely, and locks it to let go of them.
-  std::vector<detail::Watch> states;
+  /// For the `when_all` itself, which alone calls `clear`.
+  [[nodiscard]] const std::vector<detail::Watch>& states() const { return states_; }
+  void clear();
+
+  enum class Reach : std::uint8_t { all, unheld };
+  /// The pending operations among them, and among those of their own `when_all`s. With `unheld` it leaves out whatever
+  /// the program still has a future of.
+  std::vector<detail::Watch> operations(Reach reach);
+  /// A state that is ready once all the operations are. A promise among the futures does not hold it up.
+  detail::State& operations_ended();
+  void urge(Urgency level);
+
+ private:
+  std::mutex mutex_;  ///< Keeps `states_` from being cleared under `operations`.
+  std::vector<detail::Watch> states_;
+  std::once_flag watched_;
+  detail::Watch operations_ended_;
+  std::atomic<Urgency> urgency_{Urgency::none};  ///< Publishes nothing.
 };
 
 /// The state of a `when_all`.
@@ -28,7 +46,7 @@ struct Combination final : detail::State {
   explicit Combination(std::vector<detail::Watch> states);
 
   /// Apart from the state, whose error may be the program's, so that a progress thread can hold them.
-  const std::shared_ptr<Constituents> constituents = std::make_shared<Constituents>();
+  const std::shared_ptr<Constituents> constituents;
   bool borrows = false;  ///< As in `Request`.
 
  private:

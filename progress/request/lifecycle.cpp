@@ -58,15 +58,18 @@ bool Request::may_have_predecessors() const {
 }
 
 void Request::turn_away(const Failure& reason) {
-  std::vector<Source> predecessors = follows ? follows->sources() : std::vector<Source>();
+  turned_away = true;
   gates = {};
-  follows.reset();
   error = std::make_exception_ptr(Error(reason.code, reason.text));
   move_to(RequestState::done);
-  when_ended(std::move(predecessors), [this] {
+  const auto end = [this] {
     if (make_ready()) notify();
     release();
-  });
+  };
+  detail::State* predecessors = follows ? follows->operations_ended() : nullptr;
+  if (predecessors != nullptr && !predecessors->ready()) return when_ready(*predecessors, end);
+  follows.reset();
+  end();
 }
 
 void Request::urge(Urgency level) {
@@ -74,7 +77,11 @@ void Request::urge(Urgency level) {
   do {
     if (current >= level) return;
   } while (!urgency.compare_exchange_weak(current, level));
-  Inbox::point_at(*this);
+  if (turned_away) {
+    hurry_predecessors(*this);
+  } else {
+    Inbox::point_at(*this);
+  }
 }
 
 void Request::unwound() noexcept {

@@ -21,13 +21,6 @@ class Inbox;
 struct Bucket;
 struct Run;
 
-/// Why a request must end sooner than its own timeout says.
-enum class Urgency : std::uint8_t {
-  none,
-  overdue,  ///< Its own timeout or a successor's has passed. A message times out now, if it still can.
-  unwound,  ///< An exception has destroyed the last future that stood for its buffers.
-};
-
 /// One operation, and the state of its future, in one pooled allocation. It starts with one reader, the future, and
 /// the engine as its writer. Its state changes in lifecycle.cpp alone.
 struct Request final : detail::State {
@@ -68,14 +61,15 @@ struct Request final : detail::State {
   Kernel kernel = nullptr;
   std::vector<std::size_t> counts;  ///< Those of `in`, then those of `out`, where the call has them.
   Time timeout = never;
-  bool listens = false;             ///< A receive that may stay unmatched for hours, with no report.
-  bool late = false;                ///< It came after shutdown had begun.
-  bool after_close = false;         ///< It came after `Comm::close` on its channel.
-  bool borrows = false;             ///< It uses buffers that the program keeps alive, or follows what does.
-  bool follows_operations = false;  ///< Its `follows` is an operation's future, or a `when_all`'s.
-  int exceptions_at_start = 0;      ///< Those that were unwinding as it was submitted.
-  std::shared_ptr<Signal> follows;  ///< Until that has come.
-  std::array<GatePtr, 3> gates;     ///< Those that have not fired, first in the array.
+  bool listens = false;              ///< A receive that may stay unmatched for hours, with no report.
+  bool late = false;                 ///< It came after shutdown had begun.
+  bool turned_away = false;          ///< No engine has it.
+  bool borrows = false;              ///< It uses buffers that the program keeps alive, or follows what does.
+  bool follows_operations = false;   ///< Its `follows` is an operation's future, or a `when_all`'s.
+  int exceptions_at_start = 0;       ///< Those that were unwinding as it was submitted.
+  std::unique_ptr<Failure> refusal;  ///< It came after `Comm::close`, and only waits for its predecessors.
+  std::shared_ptr<Signal> follows;   ///< Until that has come.
+  std::array<GatePtr, 3> gates;      ///< Those that have not fired, first in the array.
   const std::function<int(void*)>* call = nullptr;  ///< For `mpi_call` and `inspect`.
 
   std::atomic<Urgency> urgency{Urgency::none};  ///< Publishes nothing.

@@ -16,12 +16,10 @@ struct Request;
 
 /// The end of the future that a request follows. It may reach the engine before its request, or after that is over.
 struct Signal {
-  /// The operations that the future stands for, and that have not ended. A promise or a continuation stands for none.
-  [[nodiscard]] std::vector<Source> sources() const {
-    if (constituents) return Constituents::sources(constituents);
-    std::vector<Source> one;
-    if (operation && !operation->ready()) one.push_back({detail::Watch(*operation), operation->has_readers()});
-    return one;
+  /// What is ready once the operations that the future stands for are. A promise or a continuation stands for none.
+  [[nodiscard]] detail::State* operations_ended() const {
+    if (constituents) return &constituents->operations_ended();
+    return operation ? &*operation : nullptr;
   }
 
   detail::Watch operation;                     ///< If the future is an operation's.
@@ -31,7 +29,7 @@ struct Signal {
   // The progress thread's.
   Request* request = nullptr;
   bool arrived = false;
-  bool sources_awaited = false;  ///< Its request has ended first, and will be looked at again when they have.
+  bool awaited = false;  ///< Its request has ended first, and will be looked at again when the operations have.
 };
 
 /// Their way to a progress thread. It has no bound, as their senders must not wait, and it may outlive its runtime.

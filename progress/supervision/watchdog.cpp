@@ -20,7 +20,11 @@ void notice_lateness(Request& request) { request.lateness = std::max(request.lat
 
 /// The world ranks without whose word it cannot end.
 std::vector<int> peers_of(const Request& request) {
-  if (request.run == nullptr) return request.transfer.open ? std::vector{request.transfer.peer} : std::vector<int>();
+  if (request.run == nullptr) {
+    const Transfer& transfer = request.transfer;
+    const bool here_whole = transfer.held != nullptr && transfer.held->eager();
+    return transfer.open && !here_whole ? std::vector{transfer.peer} : std::vector<int>();
+  }
   if (!request.draining()) return *request.channel->members;
   std::vector<int> peers;
   for (const Transfer& transfer : request.run->transfers) {

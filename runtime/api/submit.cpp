@@ -52,14 +52,16 @@ Reference submit_call(Core& core, Channel& channel, const Call& call, const Opti
   request->borrows = has_buffers && !call.owns_buffers && kept.use_count() == 0;
   request->exceptions_at_start = std::uncaught_exceptions();
   if (options.follows) follow(options.follows.state(), *request);
-  const bool closed = channel.closed.load(std::memory_order_relaxed);
-  request->after_close = closed;
+  if (channel.closed.load(std::memory_order_relaxed)) {
+    request->refusal = std::make_unique<Failure>(closed_here(*request));
+    if (channel.reopened) request->channel = core.world().get();
+  }
 
   Request& submitted = *request.release();
   Reference future(&submitted);
   // Even one that must fail goes to the engine if it can, since only that knows what else uses its buffers.
-  if (channel.reopened || !core.inbox().push(submitted))
-    submitted.turn_away(closed ? closed_here(submitted) : came_after_shutdown(submitted));
+  if (!core.inbox().push(submitted))
+    submitted.turn_away(submitted.refusal ? *submitted.refusal : came_after_shutdown(submitted));
   if (kept.use_count() != 0) detail::hold_until(submitted, std::move(kept));
   return future;
 }

@@ -13,17 +13,13 @@ namespace {
 struct All final : detail::Task {
   explicit All(Combination& result) : Task(detail::Lane::prompt), combination(result) {}
   ~All() override {
-    std::vector<detail::Watch> states;
-    {
-      const std::lock_guard lock(combination.constituents->mutex);
-      states.swap(combination.constituents->states);
-    }
+    combination.constituents->clear();
     combination.release();
   }
 
   bool start() noexcept override {
     for (; unchecked > 0; --unchecked) {
-      detail::State& state = *combination.constituents->states[unchecked - 1];
+      detail::State& state = *combination.constituents->states()[unchecked - 1];
       if (!state.ready()) {
         state.attach(this);
         return false;
@@ -36,7 +32,7 @@ struct All final : detail::Task {
   }
 
   Combination& combination;  ///< This task is its writer.
-  std::size_t unchecked = combination.constituents->states.size();
+  std::size_t unchecked = combination.constituents->states().size();
   const detail::State* first_failed = nullptr;
 };
 

@@ -351,3 +351,30 @@ TEST_CASE("an exception frees the buffer of a receive in mid-transfer, and the s
   }
   job.require_usable(job.world);
 }
+
+TEST_CASE("an exception unwinds a chain whose first link waits for a promise of the same scope") {
+  const Log log;
+  const Job job;
+  std::vector<float> gradient(4);
+  const Comm sums = job.world.channel("sums");
+  try {
+    towline::Promise<void> computed;
+    const auto averaged =
+        sums.all_reduce(gradient, Op::avg, {.timeout = towline::no_timeout, .follows = computed.future()});
+    const auto sent = job.world.channel("archive").send(gradient, job.right, {.follows = averaged});
+    throw Interruption();
+  } catch (const Interruption&) {
+    expect_failure(Errc::aborted, sums.barrier(), {"an exception unwound"});
+  }
+}
+
+TEST_CASE("a call on a closed channel's name times out the receive that it follows") {
+  const Job job;
+  job.world.channel("closed").close();
+  std::array<int, 1> data{};
+  const auto received = job.world.recv(data, job.left, {.tag = 5});
+  const auto sent = job.world.channel("closed").send(data, job.right, {.timeout = 20ms, .follows = received});
+  expect_failure(Errc::closed, sent, {"world/closed"});
+  REQUIRE(received.ready());
+  REQUIRE(failure(received) == Errc::timeout);
+}

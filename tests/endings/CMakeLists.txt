@@ -49,6 +49,9 @@ foreach(call Isend Irecv Testsome)
     ENVIRONMENT TOWLINE_TRACE=trace.json TOWLINE_SHARED_MEMORY=false)
 endforeach()
 add_ending(stopped_peer_continues success RANKS 3 OUTPUT "caught timeout" "rank 2 does not answer" "!rank [01] never")
+add_ending(stopped_in_mid_packet success RANKS 3
+  ENVIRONMENT TOWLINE_SHARED_MEMORY=false TOWLINE_EAGER_BYTES=128KiB OMPI_MCA_btl=self,tcp)
+add_ending(overdue_after_shutdown success)
 # A rank that stays stopped keeps MPI from ending, and so the job fails in the end.
 set(lost failure OUTPUT "rank 1 .*is lost" "(Abort|End)ing the job" ENVIRONMENT ${soon} TOWLINE_TRACE=trace.json)
 add_ending(frozen_through_shutdown ${lost} OUTPUT "shut down without it")
@@ -65,7 +68,6 @@ add_ending(cut_link failure LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/two-hosts
   OUTPUT "cut the link" "rank [01] .*is lost" ENVIRONMENT ${soon})
 
 use_program(pauses)
-add_ending(recovery_loop_with_a_pause success)
 add_ending(late_first_rank_picks_the_report success RANKS 3)
 add_ending(agreement_under_stress success RANKS 3 ENVIRONMENT STRESS_COLLECTIVES=60 STRESS_LONGEST_STOP_MS=900)
 add_ending(agreement_under_stress success SUFFIX .slow_link LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/two-hosts

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
@@ -109,6 +110,54 @@ void stopped_peer_is_lost() {
   runtime.shutdown();
   require(runtime.lost() == std::vector{2});
   if (world.rank() == 0) kill(stopped, SIGCONT);
+}
+
+/// Rank 2 stops before MPI has all of its first packet, and the later ones overtake that. Rank 0 must still hear
+/// rank 1.
+void stopped_in_mid_packet() {
+  const Runtime runtime;
+  const Comm world = runtime.world();
+  const std::array pids{pid_of(world, 0), pid_of(world, 2)};
+  world.barrier().get();
+  constexpr int small_messages = 20;
+  if (world.rank() == 0) {
+    std::raise(SIGSTOP);
+    world.subgroup({0, 1}, "awake").barrier({.timeout = 5s}).get();
+    kill(pids[1], SIGCONT);
+    for (int index = 0; index <= small_messages; ++index) world.recv_message(2).get();
+  } else if (world.rank() == 1) {
+    wait_until_stopped(pids[1]);
+    kill(pids[0], SIGCONT);
+    std::this_thread::sleep_for(200ms);
+    world.subgroup({0, 1}, "awake").barrier({.timeout = 5s}).get();
+  } else {
+    wait_until_stopped(pids[0]);
+    world.send(Bytes(100'000), 0).get();
+    for (int index = 0; index < small_messages; ++index) {
+      world.send(Bytes(4), 0).get();
+      std::this_thread::sleep_for(2ms);
+    }
+    std::raise(SIGSTOP);
+  }
+}
+
+/// After shutdown a receive is held back past its time, with its message here whole. That needs no peer.
+void overdue_after_shutdown() {
+  Runtime runtime;
+  const Comm world = runtime.world();
+  std::array<int, 1> data{7};
+  for (int tag = 0; tag < 3 && world.rank() == 1; ++tag) world.send(data, 0, {.tag = tag}).get();
+  world.barrier().get();
+  runtime.shutdown();
+  if (world.rank() == 1) return;
+  Promise<void> go;
+  const auto held_back = world.recv(data, 1, {.follows = go.future()});
+  world.recv_message(1, {.tag = 1}).get();
+  const auto link = world.recv_message(1, {.tag = 9, .timeout = 10ms, .follows = held_back});
+  require(!link.wait_for(600ms));
+  go.set_value();
+  require(failure(link) == Errc::shutdown && !failure(held_back) && runtime.lost().empty());
+  world.recv_message(1, {.tag = 2}).get();
 }
 
 void frozen_through_shutdown() {
@@ -219,6 +268,8 @@ int main(int argc, char** argv) {
       {"failing_testsome", failing_mpi_call<MpiCall::testsome>},
       {"stopped_peer_continues", stopped_peer_continues},
       {"stopped_peer_is_lost", stopped_peer_is_lost},
+      {"stopped_in_mid_packet", stopped_in_mid_packet},
+      {"overdue_after_shutdown", overdue_after_shutdown},
       {"frozen_through_shutdown", frozen_through_shutdown},
       {"frozen_sender", frozen_in_transfer<MpiCall::isend>},
       {"frozen_receiver", frozen_in_transfer<MpiCall::irecv>},

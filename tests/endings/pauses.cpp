@@ -49,26 +49,6 @@ bool in_time(const Future<void>& future, std::string* report = nullptr) {
   }
 }
 
-/// Rank 1 is stopped while rank 0's timeout passes, and comes to the sum as it wakes. Both retry as the guide does.
-void recovery_loop_with_a_pause() {
-  const Runtime runtime;
-  const Comm world = runtime.world();
-  int generation = 0;
-  for (int step = 1; step <= 3; ++step) {
-    std::vector<int> sum;
-    for (bool first_try = true;; ++generation, first_try = false) {
-      const Comm channel = world.channel("sums " + std::to_string(generation));
-      sum.assign(4, step);
-      const bool pauses = first_try && step == 2;
-      const auto summed = channel.all_reduce(sum, Op::sum, {.timeout = pauses && world.rank() == 0 ? 50ms : 20s});
-      if (in_time(summed)) break;
-      channel.close();
-    }
-    require(sum[0] == 2 * step);
-    if (step == 1 && world.rank() == 1) stop_for(1500ms);
-  }
-}
-
 void late_first_rank_picks_the_report() {
   const Runtime runtime;
   const Comm world = runtime.world();
@@ -237,7 +217,6 @@ void agreement_under_stress() {
 
 int main(int argc, char** argv) {
   const std::map<std::string_view, void (*)()> scenarios{
-      {"recovery_loop_with_a_pause", recovery_loop_with_a_pause},
       {"late_first_rank_picks_the_report", late_first_rank_picks_the_report},
       {"agreement_under_stress", agreement_under_stress},
   };

@@ -151,7 +151,11 @@ bool MpiTransport::poll(const Deliver& deliver) {
   }
 
   drop_ended_waiters();
-  deliver_in_order(deliver);
+  for (const Landed& packet : landed_) {
+    deliver_in_order(packet.peer, std::span(ring_buffer(packet.index), packet.bytes), deliver);
+    post_ring(packet.index);
+  }
+  landed_.clear();
   return true;
 }
 
@@ -166,21 +170,24 @@ void MpiTransport::drop_ended_waiters() {
   waiters_.resize(kept);
 }
 
-void MpiTransport::deliver_in_order(const Deliver& deliver) {
-  for (std::size_t i = 0; i < landed_.size() && !error;) {
-    const Landed packet = landed_[i++];
-    const std::span<const std::byte> bytes(ring_buffer(packet.index), packet.bytes);
-    Prefix prefix{};
-    std::memcpy(&prefix, bytes.data(), prefix_bytes);
-    if (bytes.size() < prefix_bytes) error = "a packet from rank " + std::to_string(packet.peer) + " is too short";
-    Peer& peer = peers_[packet.peer];
-    if (error || prefix != peer.delivered) continue;
-
-    ++peer.delivered;
-    deliver(packet.peer, bytes.subspan(prefix_bytes));
-    post_ring(packet.index);
-    landed_.erase(landed_.begin() + static_cast<std::ptrdiff_t>(i - 1));
-    i = 0;
+void MpiTransport::deliver_in_order(int peer, std::span<const std::byte> packet, const Deliver& deliver) {
+  if (!error && packet.size() <= prefix_bytes) error = "a packet from rank " + std::to_string(peer) + " is too short";
+  if (error) return;
+  Prefix number{};
+  std::memcpy(&number, packet.data(), prefix_bytes);
+  packet = packet.subspan(prefix_bytes);
+  Prefix& delivered = peers_[peer].delivered;
+  if (number != delivered) {
+    early_[{peer, number}].assign(packet.begin(), packet.end());
+    return;
+  }
+  ++delivered;
+  deliver(peer, packet);
+  while (!early_.empty() && !error) {
+    const auto next = early_.extract({peer, delivered});
+    if (next.empty()) break;
+    ++delivered;
+    deliver(peer, next.mapped());
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <list>
+#include <map>
 #include <vector>
 
 #include <towline/config.hpp>
@@ -74,7 +75,7 @@ class MpiTransport final : public Transport {
   std::byte* ring_buffer(int index) { return &ring_[index * packet_bytes_]; }
   void post_ring(int index);
   int test();
-  void deliver_in_order(const Deliver& deliver);
+  void deliver_in_order(int peer, std::span<const std::byte> packet, const Deliver& deliver);
 
   MPI_Comm communicator_;
   std::size_t packet_bytes_;
@@ -84,6 +85,9 @@ class MpiTransport final : public Transport {
   bool has_rdma_;
   std::vector<Peer> peers_;
   std::vector<Landed> landed_;
+  /// Copies of those that came before their turn, by peer and number. In the ring, they would let a peer that stops in
+  /// mid-packet keep all the others out.
+  std::map<std::pair<int, Prefix>, std::vector<std::byte>> early_;
   std::vector<MPI_Request> requests_;   ///< The ring's, then whatever is moving.
   std::vector<Waiter> waiters_;         ///< Parallel to `requests_`.
   std::vector<Completion*> cut_short_;  ///< Chunks of lost peers, for the next `poll`.
