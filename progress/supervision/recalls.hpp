@@ -19,10 +19,10 @@ class Recalls {
         liveness_(liveness) {}
 
   /// The send gets `failure` if its receiver agrees. Otherwise its time starts anew. An `aborted` one insists.
-  void give_up(Request& send, Failure failure) {
+  void give_up(Request& send, const Failure& failure) {
     const int peer = send.transfer.peer;
     const bool insists = failure.code == Errc::aborted;
-    if (!open_.try_emplace(send.serial, send, std::move(failure), liveness_).second) return;
+    if (!open_.try_emplace(send.serial, send, failure, liveness_).second) return;
     send.transfer.recalled = true;
     outbox_.post(peer, {{.verb = Verb::recall, .detail = insists, .id = send.transfer.id, .bytes = send.serial}});
   }

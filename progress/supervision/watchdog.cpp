@@ -259,7 +259,7 @@ void Watchdog::give_up(Request& request, Failure failure) {
   if (request.run != nullptr) {
     agreement_.give_up(request.channel_state(), request.sequence, std::move(failure));
   } else if (request.kind() == Kind::send) {
-    recalls_.give_up(request, std::move(failure));
+    recalls_.give_up(request, failure);
   } else if (is_receive(request.kind()) && !keeps_its_place(request)) {
     // Later receives may have gone ahead of it, so its message cannot go back, and the send fails too.
     lifecycle_.fail(request, std::move(failure));

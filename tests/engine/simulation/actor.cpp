@@ -299,8 +299,8 @@ class Actor {
       std::ranges::fill(operation.out, poison);
       operation.future = {};
       operation.earlier.clear();
-      const bool gave_up = operation.cancelled || (operation.failure && operation.failure->code == Errc::timeout &&
-                                                   operation.timeout != never);
+      const bool timed_out = operation.failed_with(Errc::timeout) && !operation.error_was_passed_on();
+      const bool gave_up = operation.cancelled || (timed_out && operation.timeout != never);
       if (gave_up && is_point_to_point(operation.kind) && !closed_ && world_.random.percent(75)) retry(operation);
     }
     if (!waiting && next_ == operations_.size() && !closed_) shut_down();

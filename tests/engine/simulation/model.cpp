@@ -53,14 +53,6 @@ bool has_lost_member(const Program& program, int channel) {
   });
 }
 
-bool failed_with(const Operation& operation, Errc code) { return operation.failure && operation.failure->code == code; }
-
-/// Whether its error began with another operation: one that it follows, or a collective that failed its channel.
-bool passed_on(const Operation& operation) {
-  const std::string text = operation.failure.value_or(Failure()).text;
-  return text.find("its collective") != std::string::npos || text.find("it follows a future") != std::string::npos;
-}
-
 void check_collectives(const Program& program) {
   std::map<int, Calls> items;
   std::map<int, std::set<std::string>> reports;
@@ -79,7 +71,7 @@ void check_collectives(const Program& program) {
   for (const auto& [item, calls] : items) {
     const bool some_succeeded = std::ranges::any_of(calls, [](const auto& call) { return !call.second->failure; });
     for (const auto& [rank, call] : calls) {
-      const bool excused = failed_with(*call, Errc::peer_lost) && has_lost_member(program, call->channel);
+      const bool excused = call->failed_with(Errc::peer_lost) && has_lost_member(program, call->channel);
       const bool agrees = !call->failure || !some_succeeded || excused;
       insist(agrees || program.copy_failed, "a collective succeeded on some of its ranks alone");
       if (call->failure) continue;
@@ -107,7 +99,9 @@ struct Sent {
   const Operation* taker = nullptr;
 };
 
-bool turned_down(const Operation& receive) { return failed_with(receive, Errc::truncated) && !passed_on(receive); }
+bool turned_down(const Operation& receive) {
+  return receive.failed_with(Errc::truncated) && !receive.error_was_passed_on();
+}
 
 /// Pairs the receives with the sends, which their sizes name. A failed send, which a retry may share its size with, has
 /// no part in that.
@@ -117,7 +111,7 @@ std::map<std::size_t, Sent> pair_up(const Program& program) {
   for (const auto& list : program.operations) {
     for (const Operation& send : list) {
       stepped_back |= send.kind == Kind::send && send.failure && (send.timeout != never || send.hurried);
-      if (send.kind == Kind::send && send.submitted && (!send.failure || failed_with(send, Errc::peer_lost)))
+      if (send.kind == Kind::send && send.submitted && (!send.failure || send.failed_with(Errc::peer_lost)))
         by_size.insert({4 * send.in_count, {&send, by_size.size()}});
     }
   }
@@ -195,7 +189,7 @@ void check_losses(const Program& program) {
          "a rank that answers was lost");
   for (const auto& list : program.operations) {
     for (const Operation& operation : list)
-      insist(!all.empty() || !failed_with(operation, Errc::peer_lost), "peer_lost, though no rank is");
+      insist(!all.empty() || !operation.failed_with(Errc::peer_lost), "peer_lost, though no rank is");
   }
 }
 
@@ -209,13 +203,14 @@ void check(const Program& program) {
       insist(operation.collected, "a future never became ready");
       for (const auto* buffer : {&operation.in, &operation.out})
         insist(std::ranges::count(*buffer, poison) == std::ssize(*buffer), "a buffer was written after its future");
-      insist(operation.cancelled == (failed_with(operation, Errc::cancelled) && !passed_on(operation)), "cancel lied");
+      insist(operation.cancelled == (operation.failed_with(Errc::cancelled) && !operation.error_was_passed_on()),
+             "cancel lied");
       if (operation.failure) insist(operation.may_fail, "an error with no fault behind it: " + operation.failure->text);
       if (operation.failure && operation.failure->code == Errc::timeout && is_point_to_point(operation.kind)) {
         const std::string& text = operation.failure->text;
         const bool own = (operation.timeout != never || operation.hurried) &&
                          text.starts_with(operation.kind == Kind::send ? "send" : "recv");
-        insist(own || passed_on(operation), "one end's timeout failed the other: " + text);
+        insist(own || operation.error_was_passed_on(), "one end's timeout failed the other: " + text);
       }
       insist(operation.failure || !operation.must_fail, "a collective succeeded though ranks disagreed");
     }

@@ -30,6 +30,13 @@ struct Operation {
   bool must_fail = false;
   bool twice = false;  ///< An all-reduce that is submitted twice on one buffer, with no wait in between.
 
+  [[nodiscard]] bool failed_with(Errc code) const { return failure && failure->code == code; }
+  /// Whether its error began with another operation: one that it follows, or a collective that failed its channel.
+  [[nodiscard]] bool error_was_passed_on() const {
+    return failure && (failure->text.find("its collective") != std::string::npos ||
+                       failure->text.find("it follows a future") != std::string::npos);
+  }
+
   /// What the caller's data holds at `index`.
   [[nodiscard]] std::uint32_t input(int caller, std::size_t index) const {
     return static_cast<std::uint32_t>(mix(mix(item, caller), index));

@@ -159,6 +159,13 @@ void Node::receive_chunk(int peer, int slot, std::span<std::byte> chunk, Complet
 
 void Node::disconnect(int peer) {
   disconnected_.insert(peer);
+  for (Meeting& meeting : arriving_) {
+    if (meeting.sender->context.rank == peer && meeting.received != nullptr)
+      complete(*std::exchange(meeting.received, nullptr), 0);
+  }
+  for (Meeting& meeting : world_.nodes[peer].arriving_) {
+    if (meeting.sender == this && meeting.sent != nullptr) complete(*std::exchange(meeting.sent, nullptr), 0);
+  }
   for (auto& [key, meeting] : slots_) {
     if (key.first == peer && meeting.received != nullptr) complete(*std::exchange(meeting.received, nullptr), 0);
   }
@@ -171,11 +178,14 @@ void Node::match(int sender, int slot) {
   const auto meeting = slots_.find({sender, slot});
   if (meeting->second.sent == nullptr || meeting->second.received == nullptr) return;
   const Time delay = std::max(meeting->second.arrival - world_.now, Time{}) + world_.random.delay(world_.latency);
-  world_.after(delay, [this, pair = slots_.extract(meeting).mapped()] {
-    insist(pair.from.size() <= pair.to.size(), "a chunk is larger than its receive");
-    std::ranges::copy(pair.from, pair.to.begin());
-    complete(*pair.received, pair.from.size());
-    pair.sender->complete(*pair.sent, 0);
+  const auto pair = arriving_.insert(arriving_.end(), slots_.extract(meeting).mapped());
+  world_.after(delay, [this, pair] {
+    insist(pair->from.size() <= pair->to.size(), "a chunk is larger than its receive");
+    const bool both_wait = pair->sent != nullptr && pair->received != nullptr;
+    if (both_wait) std::ranges::copy(pair->from, pair->to.begin());
+    if (pair->received != nullptr) complete(*pair->received, both_wait ? pair->from.size() : 0);
+    if (pair->sent != nullptr) pair->sender->complete(*pair->sent, 0);
+    arriving_.erase(pair);
   });
 }
 
@@ -271,7 +281,9 @@ std::string World::pending() const {
   std::string report;
   for (const Node& node : nodes) {
     node.engine.status().channels.each_request([&](const Request& each) {
-      report += fmt::format("\nrank {}: {}, {}", node.context.rank, title(each), row_of(each.state()).name);
+      report +=
+          fmt::format("\nrank {} on host {}: {}, {}, last moved {} ago", node.context.rank, hosts[node.context.rank],
+                      title(each), row_of(each.state()).name, seconds(now - each.moved));
       for (const Transfer& transfer :
            each.run != nullptr ? std::span<const Transfer>(each.run->transfers) : std::span(&each.transfer, 1)) {
         if (!transfer.open) continue;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <queue>
@@ -55,7 +56,7 @@ class Node final : public Transport, public Device {
   [[nodiscard]] bool over_tcp(int peer) const override;
   void send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) override;
   void receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) override;
-  /// Unlike MPI, it lets go of every chunk that is not on the wire yet.
+  /// Unlike MPI, it lets go of every chunk.
   void disconnect(int peer) override;
   bool poll(const Deliver& deliver) override;
 
@@ -103,6 +104,7 @@ class Node final : public Transport, public Device {
   std::vector<std::pair<int, std::vector<std::byte>>> packets_;
   std::vector<std::pair<Completion*, std::size_t>> completions_;
   std::map<std::pair<int, int>, Meeting> slots_;  ///< By sender and tag.
+  std::list<Meeting> arriving_;                   ///< On the wire to this rank.
   std::set<int> disconnected_;
   std::vector<Time> last_delivery_;  ///< Of a packet to each peer.
   Time next_turn_ = never;
