@@ -20,7 +20,7 @@ bool Engine::turn() {
   if (!shutdown_.over()) liveness_.poll();
   if (liveness_.take_news()) review_losses();
   worked |= closing_.poll();
-  shutdown_.poll(!agreement_.idle() || !failures_.idle());
+  if (shutdown_.is_due()) shutdown_.poll(!agreement_.idle() || !failures_.idle());
   worked |= deliver();
   worked |= chunks_.pump();
   worked |= sender_.pump();
@@ -40,7 +40,7 @@ bool Engine::deliver() {
     const bool over =
         request.run != nullptr ? request.open == 0 && collectives_.advance(request) : point_to_point_.advance(request);
     if (!over && is_receive(request.kind())) watchdog_.watch_again(request);
-    if (!over || !Lifecycle::take_verdict(request)) continue;
+    if (!over || (request.draining() && !Lifecycle::take_verdict(request))) continue;
     if (!request.gated() || !trails(request)) complete(request);
   }
   return any;
@@ -135,8 +135,11 @@ void Engine::complete(Request& request) {
     meter_.note_collective(request);
     collectives_.retire(request);
   }
-  overlaps_.remove(request);
-  if (!request.followers.empty()) gates_.release_followers(request);
+  // Nothing can be behind a message that no collective has found pending.
+  if (request.indexed || is_collective(request.kind())) {
+    overlaps_.remove(request);
+    gates_.release_followers(request);
+  }
   if (trace_.enabled()) trace_.record_end(request);
   lifecycle_.complete(request);
 }

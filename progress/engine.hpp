@@ -75,7 +75,7 @@ class Engine {
   [[gnu::cold]] void obey(Request& control);
   [[gnu::cold]] void take_cancelled(Request& request);
   [[gnu::cold]] void hurry(Request& request);
-  [[gnu::cold]] bool trails(Request& request);
+  bool trails(Request& request);
   [[gnu::cold]] void review_losses();
   void complete(Request& request);
 

@@ -91,8 +91,8 @@ void Request::unwound() noexcept {
 }
 
 [[gnu::cold, gnu::noinline]] static void note_phase(Request& request, Phase phase) {
-  if (phase == Phase::failing) return;
-  Time& entered = request.entered.at(static_cast<std::size_t>(phase));
+  if (phase == Phase::failing || !request.entered) return;
+  Time& entered = request.entered->at(static_cast<std::size_t>(phase));
   if (entered == Time{}) entered = wall_now();
 }
 
@@ -189,7 +189,7 @@ void Lifecycle::release(Request& request) {
 }
 
 bool Lifecycle::take_verdict(Request& request) {
-  if (!request.draining() || request.error) return true;
+  if (request.error) return true;
   const auto& verdict = request.channel_state().verdict;
   if (verdict) request.error = std::make_exception_ptr(Error(verdict->code, verdict->text));
   return verdict != nullptr;

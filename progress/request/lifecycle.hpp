@@ -37,7 +37,8 @@ class Lifecycle {
   [[gnu::cold]] bool fail(Request& request, std::optional<Failure> failure = {});
   [[gnu::cold]] bool fail(Request& request, const Error& on_this_rank);
   [[gnu::cold]] void time_out(Request& message, Failure failure);
-  /// Gives its channel's report to a request that has failed with no error. Returns false if that has yet to come.
+  /// For a request that has failed. If it has no error it gets its channel's report. Returns false if that has yet to
+  /// come.
   static bool take_verdict(Request& request);
   /// For a cancelled request whose future `cancel` has left to the engine.
   void withdraw(Request& request);

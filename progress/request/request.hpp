@@ -21,6 +21,8 @@ class Inbox;
 struct Bucket;
 struct Run;
 
+using PhaseTimes = std::array<Time, 4>;
+
 /// One operation, and the state of its future, in one pooled allocation. It starts with one reader, the future, and
 /// the engine as its writer. Its state changes in lifecycle.cpp alone.
 struct Request final : detail::State {
@@ -38,7 +40,8 @@ struct Request final : detail::State {
   [[nodiscard]] bool posted() const { return is_among(state(), sources_of(RequestState::cancelled)); }
   [[nodiscard]] bool committed() const { return state() == RequestState::committed; }
   [[nodiscard]] bool draining() const {
-    return state() == RequestState::draining || state() == RequestState::withdrawn;
+    const RequestState now = state();
+    return now == RequestState::draining || now == RequestState::withdrawn;
   }
 
   bool cancel() override;
@@ -61,42 +64,43 @@ struct Request final : detail::State {
   Kernel kernel = nullptr;
   std::vector<std::size_t> counts;  ///< Those of `in`, then those of `out`, where the call has them.
   Time timeout = never;
-  bool listens = false;              ///< A receive that may stay unmatched for hours, with no report.
-  bool late = false;                 ///< It came after shutdown had begun.
-  bool turned_away = false;          ///< No engine has it.
-  bool borrows = false;              ///< It uses buffers that the program keeps alive, or follows what does.
-  bool follows_operations = false;   ///< Its `follows` is an operation's future, or a `when_all`'s.
-  int exceptions_at_start = 0;       ///< Those that were unwinding as it was submitted.
-  std::unique_ptr<Failure> refusal;  ///< It came after `Comm::close`, and only waits for its predecessors.
-  std::shared_ptr<Signal> follows;   ///< Until that has come.
-  std::array<GatePtr, 3> gates;      ///< Those that have not fired, first in the array.
+  bool listens = false;                         ///< A receive that may stay unmatched for hours, with no report.
+  bool late = false;                            ///< It came after shutdown had begun.
+  bool turned_away = false;                     ///< No engine has it.
+  bool borrows = false;                         ///< It uses buffers that the program keeps alive, or follows what does.
+  bool follows_operations = false;              ///< Its `follows` is an operation's future, or a `when_all`'s.
+  std::uint8_t exceptions_at_start = 0;         ///< Those that were unwinding as it was submitted.
+  std::atomic<Urgency> urgency{Urgency::none};  ///< Any thread raises it later. It publishes nothing.
+  std::unique_ptr<Failure> refusal;             ///< It came after `Comm::close`, and only waits for its predecessors.
+  std::shared_ptr<Signal> follows;              ///< Until that has come.
+  std::array<GatePtr, 3> gates;                 ///< Those that have not fired, first in the array.
   const std::function<int(void*)>* call = nullptr;  ///< For `mpi_call` and `inspect`.
 
-  std::atomic<Urgency> urgency{Urgency::none};  ///< Publishes nothing.
-
   // The progress thread's.
-  bool trails = false;   ///< Its own part is over, and it waits for its predecessors.
-  bool indexed = false;  ///< A message whose buffer `Overlaps` has noted.
   std::uint64_t serial = 0;
   std::uint64_t sequence = 0;  ///< Of a collective, in its channel.
   Time start{};
-  Time moved{};                   ///< When a chunk of it last started or ended.
-  std::array<Time, 4> entered{};  ///< When each phase began, if there is a trace. The submitter writes the first.
-  Message message;                ///< The future's value.
-  Transfer transfer;              ///< Of a send or receive.
-  Run* run = nullptr;             ///< Of a collective.
-  Hook live_hook;                 ///< Among its channel's requests.
-  Hook gate_hook;                 ///< Among the `followers` of another, and then among those that wait for a GPU.
-  Request* behind = nullptr;      ///< The earlier operation on its buffers that it waits for now.
+  Time moved{};                         ///< When a chunk of it last started or ended.
+  std::unique_ptr<PhaseTimes> entered;  ///< When each phase began, if there is a trace. The submitter writes the first.
+  Message message;                      ///< The future's value.
+  Transfer transfer;                    ///< Of a send or receive.
+  Run* run = nullptr;                   ///< Of a collective.
+  Hook live_hook;                       ///< Among its channel's requests.
+  Hook gate_hook;                       ///< Among the `followers` of another, and then among those that wait for a GPU.
+  Request* behind = nullptr;            ///< The earlier operation on its buffers that it waits for now.
   List<Request, &Request::gate_hook> followers;  ///< Those that are behind it.
   Hook wait_hook;                                ///< Among the MPI calls, or those due to advance.
   Hook post_hook;                                ///< Among the receives of its `bucket`.
   Bucket* bucket = nullptr;
   std::uint64_t match = 0;  ///< Its channel's `matches` as this receive got its message.
-  boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> alarm_hook;
+  boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>,
+                                    boost::intrusive::optimize_size<true>>
+      alarm_hook;
   Hook young_hook;  ///< Among those too young to need an alarm.
   Time alarm{};
   std::uint32_t open = 0;  ///< The transfers, or the MPI call, that refer to its buffers.
+  bool trails = false;     ///< Its own part is over, and it waits for its predecessors.
+  bool indexed = false;    ///< A message whose buffer `Overlaps` has noted.
   /// What the watchdog has done about it so far.
   enum class Lateness : std::uint8_t { unnoticed, asked_about, reported } lateness = Lateness::unnoticed;
 

@@ -42,6 +42,8 @@ class Shutdown {
   void note_absence(ChannelState& channel, int peer, std::uint64_t count);
   void handle(int peer, const Envelope& envelope);
   void review_losses();
+  /// Whether `poll` may have something to do.
+  [[nodiscard]] bool is_due() const { return peers_.leaving || leavers_seen_ != leavers_.size(); }
   void poll(bool disputes_pending);
   /// For the very end: frees the messages that nobody took, and counts them in a warning.
   void drop_untaken();

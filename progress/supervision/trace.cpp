@@ -44,15 +44,16 @@ void Trace::record(const Request& request, std::string_view outcome) {
   const Time end = wall_now();
   const std::string_view label = std::string_view(request.text).substr(0, request.signature.label_bytes);
   const std::string name = json(name_of(request.kind()));
-  event('b', name, request.entered[0],
+  const PhaseTimes entered = request.entered ? *request.entered : PhaseTimes{};
+  event('b', name, entered[0],
         fmt::format(R"({{"channel":{},"call":{},"label":{},"outcome":"{}"}})", json(request.channel->name),
                     json(describe(request.signature, request.text)), json(label), outcome));
-  for (std::size_t phase = 0; phase < request.entered.size();) {
+  for (std::size_t phase = 0; phase < entered.size();) {
     std::size_t next = phase + 1;
-    while (next < request.entered.size() && request.entered.at(next) == Time{}) ++next;
+    while (next < entered.size() && entered.at(next) == Time{}) ++next;
     const std::string phase_name = json(name_of(static_cast<Phase>(phase)));
-    event('b', phase_name, request.entered.at(phase));
-    event('e', phase_name, next < request.entered.size() ? request.entered.at(next) : end);
+    event('b', phase_name, entered.at(phase));
+    event('e', phase_name, next < entered.size() ? entered.at(next) : end);
     phase = next;
   }
   event('e', name, end);

@@ -27,10 +27,10 @@ void Outbox::post_even_if_closed(int peer, const Envelope& envelope) {
   append(peer, late);
 }
 
-bool Outbox::idle() const {
-  std::size_t stranded = 0;
-  for (const auto& [peer, evidence] : peers_.lost) stranded += lines_[peer].packets;
-  return packets_ == stranded;
+std::size_t Outbox::stranded() const {
+  std::size_t packets = 0;
+  for (const auto& [peer, evidence] : peers_.lost) packets += lines_[peer].packets;
+  return packets;
 }
 
 void Outbox::append(int peer, const Envelope& envelope) {

@@ -46,7 +46,7 @@ class Outbox {
   void close() { closed_ = true; }
   [[nodiscard]] bool closed() const { return closed_; }
   /// Whether all has left, but for what a lost peer may never take.
-  [[nodiscard]] bool idle() const;
+  [[nodiscard]] bool idle() const { return packets_ == 0 || (!peers_.lost.empty() && packets_ == stranded()); }
 
  private:
   struct Packet final : Completion {
@@ -68,6 +68,7 @@ class Outbox {
     std::size_t packets = 0;  ///< Waiting or in flight.
   };
 
+  [[nodiscard]] std::size_t stranded() const;
   void append(int peer, const Envelope& envelope);
   void send_waiting();
   Packet& room_for(int peer, std::size_t bytes);

@@ -48,9 +48,12 @@ std::size_t wire_bytes(const Envelope& envelope) {
 
 void write(const Envelope& envelope, std::byte* to) {
   const auto length = static_cast<std::uint16_t>(text_bytes(envelope));
-  Header header = envelope.header;
-  header.text_bytes = length;
-  std::memcpy(to, &header, sizeof header);
+  std::memcpy(to, &envelope.header, sizeof(Header));
+  if (length != envelope.header.text_bytes) {
+    Header header = envelope.header;
+    header.text_bytes = length;
+    std::memcpy(to, &header, sizeof header);
+  }
   to += sizeof(Header);
   if (envelope.header.collective) append(to, &envelope.signature, sizeof(Signature));
   append(to, envelope.text.data(), length);

@@ -39,7 +39,7 @@ Reference submit_call(Core& core, Channel& channel, const Call& call, const Opti
                                          title(*request), config.max_pending));
   }
 
-  if (!config.trace.empty()) request->entered[0] = wall_now();
+  if (!config.trace.empty()) request->entered = std::make_unique<PhaseTimes>(PhaseTimes{wall_now()});
   if (request->in.pointer != nullptr) request->in = core.gpus().locate(request->in.pointer, request->in_bytes);
   if (request->out.pointer != nullptr) request->out = core.gpus().locate(request->out.pointer, request->out_bytes);
   // `capture` would find nothing here too, but this keeps a call into it off the path of small host messages.
@@ -50,7 +50,7 @@ Reference submit_call(Core& core, Channel& channel, const Call& call, const Opti
   std::shared_ptr<const void> kept = options.keep_alive.copy();
   const bool has_buffers = request->in_bytes > 0 || request->out_bytes > 0 || function != nullptr;
   request->borrows = has_buffers && !call.owns_buffers && kept.use_count() == 0;
-  request->exceptions_at_start = std::uncaught_exceptions();
+  request->exceptions_at_start = static_cast<std::uint8_t>(std::uncaught_exceptions());
   if (options.follows) follow(options.follows.state(), *request);
   if (channel.closed.load(std::memory_order_relaxed)) {
     request->refusal = std::make_unique<Failure>(closed_here(*request));
