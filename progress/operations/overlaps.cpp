@@ -45,7 +45,7 @@ Request* Overlaps::look_up(ChannelState& channel, const Request& request) {
   } else if (channel.index || channel.unindexed.conflicts(footprint)) {
     earlier = search(channel, request, footprint);
   }
-  if (!is_collective(request.kind())) return earlier;
+  if (!is_collective(request.kind()) || (footprint.reads.empty() && footprint.writes.empty())) return earlier;
   channel.unindexed.reads.cover(footprint.reads);
   channel.unindexed.writes.cover(footprint.writes);
   index_messages(channel);

@@ -93,9 +93,7 @@ struct Request final : detail::State {
   Hook post_hook;                                ///< Among the receives of its `bucket`.
   Bucket* bucket = nullptr;
   std::uint64_t match = 0;  ///< Its channel's `matches` as this receive got its message.
-  boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>,
-                                    boost::intrusive::optimize_size<true>>
-      alarm_hook;
+  boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> alarm_hook;
   Hook young_hook;  ///< Among those too young to need an alarm.
   Time alarm{};
   std::uint32_t open = 0;  ///< The transfers, or the MPI call, that refer to its buffers.
