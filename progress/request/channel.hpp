@@ -29,7 +29,7 @@ struct Channel {
   bool reopened = false;  ///< It was made from the name of a closed channel, so its calls fail on the world's record.
   ChannelState* state = nullptr;  ///< The progress thread's own note of where it keeps this channel.
   /// From their submission to their end. It publishes that they have let go of their buffers.
-  alignas(64) std::atomic<std::int64_t> pending_collectives{0};
+  std::atomic<std::int64_t> pending_collectives{0};
 };
 
 }  // namespace detail
