@@ -16,7 +16,11 @@ bool Engine::turn() {
   deliver_faults();
   watchdog_.poll();
   meter_.poll();
-  shutdown_.over() && !survey_.idle() ? survey_.conclude() : survey_.poll();
+  if (shutdown_.over() && !survey_.idle()) {
+    survey_.conclude();
+  } else {
+    survey_.poll();
+  }
   if (!shutdown_.over()) liveness_.poll();
   if (liveness_.take_news()) review_losses();
   worked |= closing_.poll();
@@ -35,7 +39,8 @@ bool Engine::turn() {
 /// Hands up what the parts have queued. A request's faults go first, so none completes with a transfer running.
 bool Engine::deliver() {
   bool any = false;
-  for (; deliver_faults(), !lifecycle_.awake.empty(); any = true) {
+  for (deliver_faults(); !lifecycle_.awake.empty(); deliver_faults()) {
+    any = true;
     Request& request = take_front(lifecycle_.awake);
     const bool over =
         request.run != nullptr ? request.open == 0 && collectives_.advance(request) : point_to_point_.advance(request);
@@ -104,7 +109,10 @@ void Engine::admit(Request& request) {
       break;
     case Family::receive: point_to_point_.receive(request); break;
     case Family::mpi_call: mpi_calls_.admit(request); break;
-    default: collectives_.admit(request), deliver_faults(), shutdown_.check_members(request.channel_state());
+    default:
+      collectives_.admit(request);
+      deliver_faults();
+      shutdown_.check_members(request.channel_state());
   }
   watchdog_.watch(request);
   deliver_faults();
@@ -159,7 +167,11 @@ void Engine::dispatch(int peer, std::span<const std::byte> packet) {
       using enum Verb;
       // clang-format off
       case eager: case rendezvous:
-        envelope.header.collective ? collectives_.handle(peer, envelope) : point_to_point_.handle(peer, envelope);
+        if (envelope.header.collective) {
+          collectives_.handle(peer, envelope);
+        } else {
+          point_to_point_.handle(peer, envelope);
+        }
         break;
       case withdraw: point_to_point_.withdraw(peer, envelope); break;
       case ready: case fill: receiver_.handle(peer, envelope); break;

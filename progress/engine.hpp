@@ -33,7 +33,11 @@ class Engine {
   /// Does what can be done now, which is a few chunks' work at most. Returns whether there was any. Throws `Fatal`.
   bool turn();
   /// Begins shutdown, unless it has begun. The last request has been admitted.
-  bool leave() { return !peers_.leaving && (shutdown_.leave(), true); }
+  bool leave() {
+    if (peers_.leaving) return false;
+    shutdown_.leave();
+    return true;
+  }
   /// Whether shutdown is over. From then on it needs no transport, and only gives out the messages that it holds.
   [[nodiscard]] bool over() const { return shutdown_.over() && !busy(); }
   /// Whether a future that was waited for has become ready, since the last call.

@@ -107,7 +107,10 @@ Exit show(const Flags& flags) {
 int main(int argc, char** argv) try {
   using namespace towline::status;
   const Flags flags = parse(argc, argv);
-  if (flags.help) return std::fputs(usage, stdout), 0;
+  if (flags.help) {
+    std::fputs(usage, stdout);
+    return 0;
+  }
   for (;; std::this_thread::sleep_for(std::chrono::seconds(2))) {
     if (const Exit outcome = show(flags); !flags.watch || outcome >= failed) return outcome;
   }

@@ -97,8 +97,10 @@ std::string Report::as_text() const {
   if (stuck()) return text;
 
   Rates sum;
-  for (const Snapshot& snapshot : picture_.snapshots)
-    sum.operations += snapshot.rates.operations, sum.bytes_sent += snapshot.rates.bytes_sent;
+  for (const Snapshot& snapshot : picture_.snapshots) {
+    sum.operations += snapshot.rates.operations;
+    sum.bytes_sent += snapshot.rates.bytes_sent;
+  }
   const auto answering = static_cast<double>(std::max<std::size_t>(ranks_that_are(Standing::running).size(), 1));
   text += fmt::format("nothing is stuck: a rank finishes {:.1f} operations/s, and sends {:.3g} MB/s\n",
                       sum.operations / answering, sum.bytes_sent / answering / 1e6);

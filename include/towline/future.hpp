@@ -197,7 +197,11 @@ class Future {
     std::suspend_never initial_suspend() noexcept { return {}; }
     void unhandled_exception() noexcept { error = std::current_exception(); }
     std::suspend_never final_suspend() noexcept {
-      error ? promise.fail(error) : detail::fulfil(promise, [this] { return this->take(); });
+      if (error) {
+        promise.fail(error);
+      } else {
+        detail::fulfil(promise, [this] { return this->take(); });
+      }
       return {};
     }
 

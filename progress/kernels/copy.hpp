@@ -9,7 +9,11 @@ void copy_ahead(std::byte* to, const std::byte* from, std::size_t bytes);
 
 /// Copies a payload. The ranges are apart, and may be null if they are empty.
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
-  bytes < 4096 ? void(std::copy_n(from, bytes, to)) : copy_ahead(to, from, bytes);
+  if (bytes < 4096) {
+    std::copy_n(from, bytes, to);
+  } else {
+    copy_ahead(to, from, bytes);
+  }
 }
 
 }  // namespace towline

@@ -22,7 +22,10 @@ void Collectives::admit(Request& request) {
   run.request = &request;
   request.run = &run;
 
-  if (request.sequence >= channel.failed_from) return void(lifecycle_.fail(request));
+  if (request.sequence >= channel.failed_from) {
+    lifecycle_.fail(request);
+    return;
+  }
   if (channel.lost_member) return fail_for_loss(request);
   for (const Link& link : run.early) {
     if (!agrees(request, link.held->envelope)) return;
@@ -144,7 +147,8 @@ void Collectives::handle(int peer, const Envelope& envelope) {
 
   for (Transfer& transfer : run.transfers) {
     if (transfer.peer != peer || !transfer.open || transfer.outgoing || transfer.held != nullptr) continue;
-    return fits(transfer, envelope) ? receiver_.start(transfer, peer, envelope) : held_messages_.pass(peer, envelope);
+    if (!fits(transfer, envelope)) return held_messages_.pass(peer, envelope);
+    return receiver_.start(transfer, peer, envelope);
   }
   HeldMessage& held = held_messages_.hold(peer, envelope);
   held.links[0].held = &held;
@@ -165,7 +169,12 @@ bool Collectives::fits(Transfer& transfer, const Envelope& envelope) {
 
 void Collectives::stop(Request& request) {
   for (Transfer& transfer : request.run->transfers) {
-    if (transfer.open) transfer.outgoing ? sender_.stop(transfer, nullptr) : receiver_.stop(transfer, nullptr);
+    if (!transfer.open) continue;
+    if (transfer.outgoing) {
+      sender_.stop(transfer, nullptr);
+    } else {
+      receiver_.stop(transfer, nullptr);
+    }
   }
 }
 

@@ -31,8 +31,11 @@ void Gates::take_signals() {
       const Errc code = signal->failure->code;
       const bool given_up = signal->operation && (code == Errc::cancelled || code == Errc::timeout);
       const Error cause(code, signal->failure->text);
-      given_up || request->signature.rank == any_source ? void(lifecycle_.fail(*request, cause))
-                                                        : fail(*request, cause);
+      if (given_up || request->signature.rank == any_source) {
+        lifecycle_.fail(*request, cause);
+      } else {
+        fail(*request, cause);
+      }
     } else {
       request->follows.reset();
       go_on(*request);
@@ -109,8 +112,13 @@ void Gates::go_on(Request& request) {
   if (request.gated()) return;
   lifecycle_.ungate(request);
   if (request.run != nullptr) lifecycle_.wake(request);
-  if (Transfer& transfer = request.transfer; transfer.open)
-    transfer.outgoing ? sender_.gate_fired(transfer) : receiver_.resume(transfer);
+  Transfer& transfer = request.transfer;
+  if (!transfer.open) return;
+  if (transfer.outgoing) {
+    sender_.gate_fired(transfer);
+  } else {
+    receiver_.resume(transfer);
+  }
 }
 
 }  // namespace towline

@@ -19,7 +19,8 @@ void MpiCalls::start(Request& request) {
     if (code != MPI_SUCCESS) throw Error(Errc::mpi, mpi_error_text(title(request), code));
   } catch (...) {
     request.error = std::current_exception();
-    return void(lifecycle_.fail(request));
+    lifecycle_.fail(request);
+    return;
   }
   if (handle == MPI_REQUEST_NULL) return lifecycle_.wake(request);
   Lifecycle::hold(request);

@@ -36,8 +36,8 @@ void PointToPoint::handle(int peer, const Envelope& envelope) {
   if (header.verb == Verb::eager && oldest != nullptr && oldest->state() == RequestState::posted &&
       oldest->bucket->unexpected.empty() && lifecycle_.match(*oldest)) {
     oldest->post_hook.unlink();
-    return accept(*oldest, peer, header) ? receiver_.start(oldest->transfer, peer, envelope)
-                                         : held_messages_.pass(peer, envelope);
+    if (!accept(*oldest, peer, header)) return held_messages_.pass(peer, envelope);
+    return receiver_.start(oldest->transfer, peer, envelope);
   }
   keep(channel, held_messages_.hold(peer, envelope));
   pair_all();
@@ -68,7 +68,11 @@ void PointToPoint::keep(ChannelState& channel, HeldMessage& message) {
 void PointToPoint::pair_all() {
   while (Bucket* bucket = matcher_.next()) {
     Request& receive = bucket->posted.front();
-    bucket->unexpected.empty() ? fail_if_hopeless(receive) : pair(receive, *bucket->unexpected.front().held);
+    if (bucket->unexpected.empty()) {
+      fail_if_hopeless(receive);
+    } else {
+      pair(receive, *bucket->unexpected.front().held);
+    }
   }
 }
 
@@ -232,8 +236,11 @@ void PointToPoint::review(ChannelState& channel) {
     if (!is_point_to_point(request.kind())) continue;
     const HeldMessage* message = request.transfer.held;
     if (request.posted()) {
-      closed && !channel.verdict ? void(lifecycle_.fail(request, closed_here(request)))
-                                 : matcher_.recheck(*request.bucket);
+      if (closed && !channel.verdict) {
+        lifecycle_.fail(request, closed_here(request));
+      } else {
+        matcher_.recheck(*request.bucket);
+      }
     } else if (const std::string* evidence = request.draining() ? nullptr : loss_of(request)) {
       lifecycle_.fail(request, needs_lost_rank(request, *evidence));
     } else if (request.draining() || awaits_last_push(request)) {

@@ -218,7 +218,11 @@ void Lifecycle::complete(Request& request) {
   request.wait_hook.unlink();
   if (request.waits_for_gpu()) request.gates = {};
   if (request.follows) std::exchange(request.follows, nullptr)->request = nullptr;
-  cancelled ? request.release() : completed_.push_back(&request);
+  if (cancelled) {
+    request.release();
+  } else {
+    completed_.push_back(&request);
+  }
 }
 
 void Lifecycle::answer(Request& inspection) {
@@ -232,7 +236,11 @@ void Lifecycle::answer(Request& inspection) {
 bool Lifecycle::publish() {
   std::size_t awaited = 0;
   for (Request* request : completed_) {
-    request->make_ready() ? void(completed_[awaited++] = request) : request->release();
+    if (request->make_ready()) {
+      completed_[awaited++] = request;
+    } else {
+      request->release();
+    }
   }
   for (Request* request : std::span(completed_).first(awaited)) {
     request->notify();

@@ -48,11 +48,37 @@ void plan_flat(Planner& p) {
   const bool one_small = is_small(p, p.n);
   const bool all_small = is_small(p, p.n * p.size);
   switch (shape.kind) {
-    case Kind::broadcast: one_small || p.size <= 2 ? tree_broadcast(p, out, p.n) : ring_broadcast(p); break;
+    case Kind::broadcast:
+      if (one_small || p.size <= 2) {
+        tree_broadcast(p, out, p.n);
+      } else {
+        ring_broadcast(p);
+      }
+      break;
     case Kind::all_reduce: flat_all_reduce(p); break;
-    case Kind::reduce: one_small || p.size <= 3 ? tree_reduce(p) : direct_reduce(p); break;
-    case Kind::gather: all_small ? tree_gather(p) : (bruck_barrier(p), direct_gather(p, even)); break;
-    case Kind::scatter: all_small ? tree_scatter(p) : (bruck_barrier(p), direct_scatter(p, even)); break;
+    case Kind::reduce:
+      if (one_small || p.size <= 3) {
+        tree_reduce(p);
+      } else {
+        direct_reduce(p);
+      }
+      break;
+    case Kind::gather:
+      if (all_small) {
+        tree_gather(p);
+      } else {
+        bruck_barrier(p);
+        direct_gather(p, even);
+      }
+      break;
+    case Kind::scatter:
+      if (all_small) {
+        tree_scatter(p);
+      } else {
+        bruck_barrier(p);
+        direct_scatter(p, even);
+      }
+      break;
     case Kind::all_gather:
     case Kind::all_gather_v: {
       const Blocks blocks = gathered_blocks(p);
@@ -61,13 +87,25 @@ void plan_flat(Planner& p) {
                                                : ring_gather(p, blocks, p.rank, in);
     }
     case Kind::reduce_scatter:
-      all_small&& p.size > 3 ? reduce_whole(p, doubling_reduce) : direct_reduce_scatter(p, pieces_of(even, in), out);
+      if (all_small && p.size > 3) {
+        reduce_whole(p, doubling_reduce);
+      } else {
+        direct_reduce_scatter(p, pieces_of(even, in), out);
+      }
       break;
-    case Kind::all_to_all: all_small&& p.size > 3 ? bruck_all_to_all(p) : direct_all_to_all(p, even, even); break;
+    case Kind::all_to_all:
+      if (all_small && p.size > 3) {
+        bruck_all_to_all(p);
+      } else {
+        direct_all_to_all(p, even, even);
+      }
+      break;
     case Kind::gather_v: direct_gather(p, {shape.out_counts, memory}); break;
     case Kind::scatter_v: direct_scatter(p, {shape.in_counts, memory}); break;
     case Kind::all_to_all_v: direct_all_to_all(p, {shape.in_counts, memory}, {shape.out_counts, memory}); break;
-    default: TOWLINE_ASSERT(shape.kind == Kind::barrier), bruck_barrier(p);
+    default:
+      TOWLINE_ASSERT(shape.kind == Kind::barrier);  // Every other kind has its case.
+      bruck_barrier(p);
   }
   // No rank knows all the counts of these. Receivers check them, so the others must wait to hear that all was well.
   if (has_counts(shape.kind)) {
@@ -85,14 +123,20 @@ bool plan_by_node(Planner& p) {
   const bool linear =
       p.shape.short_floats || kind == Kind::reduce || kind == Kind::reduce_scatter || kind == Kind::broadcast;
   const bool small = is_small(p, total, layered ? (linear ? p.shape.placement->nodes() : 1) : p.size);
-  if (reduces(kind) && small) return reduce_whole(p, layered ? nodes_small_reduce : doubling_reduce), true;
+  if (reduces(kind) && small) {
+    reduce_whole(p, layered ? nodes_small_reduce : doubling_reduce);
+    return true;
+  }
   switch (kind) {
     case Kind::barrier: break;
-    case Kind::all_reduce: return nodes_all_reduce(p), true;
+    case Kind::all_reduce: nodes_all_reduce(p); return true;
     case Kind::reduce: nodes_reduce(p); break;
     case Kind::reduce_scatter: nodes_reduce_scatter(p); break;
     case Kind::broadcast:
-      if (small) return nodes_small_broadcast(p, p.n), true;
+      if (small) {
+        nodes_small_broadcast(p, p.n);
+        return true;
+      }
       nodes_broadcast(p);
       break;
     case Kind::all_gather:

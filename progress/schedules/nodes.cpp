@@ -208,8 +208,13 @@ void nodes_reduce(Planner& p) {
         const int owner = layers.placement.on(node)[carrier];
         const Place from = scratch + slice.turn * room + blocks.start(node);
         const Place to = out + slice.start + shares.start(carrier) + blocks.start(node);
-        if (p.rank == owner)
-          p.rank == p.root ? p.copy(to, from, blocks.count(node)) : p.send(p.root, from, blocks.count(node));
+        if (p.rank == owner) {
+          if (p.rank == p.root) {
+            p.copy(to, from, blocks.count(node));
+          } else {
+            p.send(p.root, from, blocks.count(node));
+          }
+        }
         if (p.rank == p.root && owner != p.root) p.receive(owner, to, blocks.count(node));
       }
     }
@@ -247,8 +252,13 @@ void nodes_reduce_scatter(Planner& p) {
     const int carrier = local.rank % layers.carriers;
     layers.each_served(layers.node, carrier, [&](int /*rank*/, int index) {
       const Place from = scratch + offset_of(slice, layers.node) + index / layers.carriers * slice.count;
-      if (local.rank == carrier)
-        index == carrier ? local.copy(out + slice.start, from, slice.count) : local.send(index, from, slice.count);
+      if (local.rank == carrier) {
+        if (index == carrier) {
+          local.copy(out + slice.start, from, slice.count);
+        } else {
+          local.send(index, from, slice.count);
+        }
+      }
       if (local.rank == index && index != carrier) local.receive(carrier, out + slice.start, slice.count);
       p.end_round();
     });
@@ -273,8 +283,13 @@ void nodes_all_gather(Planner& p, const Blocks& blocks) {
     const int carrier = local.rank % layers.carriers;
     layers.each_served(layers.node, carrier, [&](int rank, int index) {
       piece(slice, rank, [&](Place to, std::size_t count) {
-        if (local.rank == carrier)
-          index == carrier ? local.copy(to, in + slice.start, count) : local.receive(index, to, count);
+        if (local.rank == carrier) {
+          if (index == carrier) {
+            local.copy(to, in + slice.start, count);
+          } else {
+            local.receive(index, to, count);
+          }
+        }
         if (local.rank == index && index != carrier) local.send(carrier, in + slice.start, count);
       });
       p.end_round();

@@ -54,7 +54,10 @@ class Detective {
       for (const Wait& wait : picture.snapshots[rank].waits) {
         if (wait.waited < late) continue;
         Case& one = cases_[likeness_of(wait, rank)];
-        if (one.wait == nullptr || wait.waited > one.wait->waited) one.wait = &wait, one.owner = rank;
+        if (one.wait == nullptr || wait.waited > one.wait->waited) {
+          one.wait = &wait;
+          one.owner = rank;
+        }
         one.awaited |= wait.awaited;
         if (one.ranks.empty() || one.ranks.back() != rank) one.ranks.push_back(rank);
       }
@@ -138,7 +141,10 @@ class Detective {
     };
     if (is_collective(wait.kind) || is_shutdown(wait)) {
       std::vector<int> members = wait.members;
-      if (members.empty()) members.resize(picture_.snapshots.size()), std::iota(members.begin(), members.end(), 0);
+      if (members.empty()) {
+        members.resize(picture_.snapshots.size());
+        std::iota(members.begin(), members.end(), 0);
+      }
       std::ranges::sort(members);
       for (const int rank : members) note(rank, [&] { return standing_in_collective(wait, rank); });
       return found;
@@ -205,7 +211,10 @@ class Detective {
           blame.text += one.awaited && next->awaited ? ", which closes a cycle"
                                                      : ", which closes a cycle, unless a thread is still computing";
         }
-        if (next->visit == Case::Visit::closed) blame.text += ", as above", blame.cause = next->cause;
+        if (next->visit == Case::Visit::closed) {
+          blame.text += ", as above";
+          blame.cause = next->cause;
+        }
         if (next->visit == Case::Visit::none) explain(*next, chain);
       }
     }

@@ -47,7 +47,10 @@ inline std::vector<Stragglers> find_stragglers(const Picture& picture) {
     if (times < 4 || 3 * times < 2 * record.uneven) continue;
     std::ranges::sort(record.lateness);
     Stragglers& group = by_host[picture.processes[rank].host];
-    if (group.ranks.empty() || times < group.times) group.times = times, group.of = record.uneven;
+    if (group.ranks.empty() || times < group.times) {
+      group.times = times;
+      group.of = record.uneven;
+    }
     group.late = std::max<Time>(group.late, std::chrono::microseconds(record.lateness[times / 2]));
     group.ranks.push_back(rank);
   }

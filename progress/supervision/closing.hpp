@@ -24,7 +24,11 @@ class Closing {
 
   /// Takes the channel over from the program, which has no handle left.
   static void adopt(Channel& channel) {
-    channel.state != nullptr ? channel.state->owned.reset(&channel) : delete &channel;
+    if (channel.state != nullptr) {
+      channel.state->owned.reset(&channel);
+    } else {
+      delete &channel;
+    }
   }
 
   /// Takes a close.

@@ -104,7 +104,10 @@ void Survey::handle(int peer, const Envelope& envelope) {
   if (current) replies_[peer].snapshot += envelope.text;
   if (header.place > 0) return;
   owing_.erase(peer);
-  if (current) replies_[peer].standing = Standing::running, --missing_;
+  if (current) {
+    replies_[peer].standing = Standing::running;
+    --missing_;
+  }
   if (!current && !idle()) put_question(peer);
 }
 

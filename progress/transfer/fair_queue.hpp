@@ -22,7 +22,8 @@ class FairQueue {
     auto from_front = waiting.begin();
     auto from_back = waiting.end();
     while (from_back != from_front && younger(*std::prev(from_back)) && !younger(*from_front)) {
-      --from_back, ++from_front;
+      --from_back;
+      ++from_front;
     }
     waiting.insert(from_front != waiting.end() && younger(*from_front) ? from_front : from_back, transfer);
   }

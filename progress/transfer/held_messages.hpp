@@ -38,7 +38,11 @@ class HeldMessages {
   /// Frees it, and with it the sender's credit.
   void drop(HeldMessage& held) {
     const std::size_t bytes = bytes_of(held.envelope);
-    held.forgiven ? void(forgiven_ -= Credit::cost_of(held.envelope)) : pass(held.peer, held.envelope);
+    if (held.forgiven) {
+      forgiven_ -= Credit::cost_of(held.envelope);
+    } else {
+      pass(held.peer, held.envelope);
+    }
     --count_;
     context_.counters.bytes_held -= room_for(held.envelope);
     if (!held.eager()) by_id_.erase({held.peer, held.envelope.header.id});

@@ -10,7 +10,11 @@ void Receiver::start(Transfer& transfer, int peer, const Envelope& envelope) {
   transfer.route = receiving_route(transfer, context_.config, &envelope.header);
   if (transfer.route != Route::eager) return start(transfer, held_messages_.hold(peer, envelope));
   Request& request = *transfer.request;
-  request.run != nullptr ? lifecycle_.start_moving(request) : lifecycle_.commit(request);
+  if (request.run != nullptr) {
+    lifecycle_.start_moving(request);
+  } else {
+    lifecycle_.commit(request);
+  }
   context_.counters.bytes_received += transfer.bytes;
   store(transfer, envelope.payload);
   held_messages_.pass(peer, envelope);
@@ -20,7 +24,11 @@ void Receiver::start(Transfer& transfer, HeldMessage& held) {
   held.taker = &transfer;
   transfer.held = &held;
   transfer.peer = held.peer;
-  held.failure ? void(lifecycle_.fail(*transfer.request, *held.failure)) : resume(transfer);
+  if (held.failure) {
+    lifecycle_.fail(*transfer.request, *held.failure);
+  } else {
+    resume(transfer);
+  }
 }
 
 void Receiver::resume(Transfer& transfer) {
@@ -57,7 +65,11 @@ void Receiver::end_fetch(Transfer& transfer) {
     Transfer* next = fetches.waiting.pop();
     if (next == nullptr) break;
     // One that has failed must not be fetched. It stops in this turn, and has nothing to give back then.
-    next->request->draining() ? void(next->route = Route::undecided) : fetch(*next);
+    if (next->request->draining()) {
+      next->route = Route::undecided;
+    } else {
+      fetch(*next);
+    }
   }
 }
 

@@ -150,7 +150,11 @@ bool Sender::pump() {
     chunk.hook.unlink();
     chunk.copy.reset();
     const bool pushed = chunk.transfer != nullptr && chunk.transfer->route == Route::pushed;
-    pushed ? send_fill(chunk) : send(chunk);
+    if (pushed) {
+      send_fill(chunk);
+    } else {
+      send(chunk);
+    }
     moved = true;
   }
   return (!starved_.empty() && share_out_pinned()) || moved;
@@ -187,7 +191,11 @@ bool Sender::can_leave(Chunk& chunk) {
   if (chunk.from.device == nullptr) return true;
   if (chunk.wanted && chunk.transfer->recalled && chunk.transfer->route == Route::pushed) return false;
   if (chunk.copy) return chunk.copy->fired();
-  chunk.wanted ? chunk.from.device->make_current() : void(chunk.bytes = 0);
+  if (chunk.wanted) {
+    chunk.from.device->make_current();
+  } else {
+    chunk.bytes = 0;
+  }
   return true;
 }
 

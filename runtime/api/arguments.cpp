@@ -112,11 +112,17 @@ class Checker {
 
   [[gnu::noinline]] void check_sizes() {
     if (row_.in == Layout::whole) {
-      row_.out == Layout::even ? check_even(in_, "in", out_, "out")
-                               : check_uneven(in_, "in", out_, "out", *call_.out_counts);
+      if (row_.out == Layout::even) {
+        check_even(in_, "in", out_, "out");
+      } else {
+        check_uneven(in_, "in", out_, "out", *call_.out_counts);
+      }
     } else if (row_.out == Layout::whole) {
-      row_.in == Layout::even ? check_even(out_, "out", in_, "in")
-                              : check_uneven(out_, "out", in_, "in", *call_.in_counts);
+      if (row_.in == Layout::even) {
+        check_even(out_, "out", in_, "in");
+      } else {
+        check_uneven(out_, "out", in_, "in", *call_.in_counts);
+      }
     } else {
       check_exchange();
     }

@@ -133,7 +133,10 @@ void as_exit_begins(int status, void* /*unused*/) {
 }
 
 /// The main thread exits by returning, whether or not it has used the library.
-[[maybe_unused]] const bool armed_at_load = (exit_hook::arm(), true);
+[[maybe_unused]] const bool armed_at_load = [] {
+  exit_hook::arm();
+  return true;
+}();
 
 /// With nothing pending on a GPU the runtimes stay, for the program's older exit handlers and statics.
 void before_cuda_exits(int status, void* /*unused*/) {

@@ -151,7 +151,8 @@ bool GpuThread::poll_other_gates() {
     if (has_ended(*gates_[next_gate_])) {
       gates_.erase(gates_.begin() + static_cast<std::ptrdiff_t>(next_gate_));
     } else {
-      ++misses, ++next_gate_;
+      ++misses;
+      ++next_gate_;
     }
   }
   return gates_.size() < before;

@@ -146,7 +146,11 @@ void ShmTransport::serve(Peer& peer, const Deliver& deliver) try {
   for (bool more = true; more && !peer.in.empty() && !error;) {
     const auto [record, body] = peer.in.next();
     more = record.what < 0;
-    more ? take_packet(peer, record, body, deliver) : take_chunk(peer, record);
+    if (more) {
+      take_packet(peer, record, body, deliver);
+    } else {
+      take_chunk(peer, record);
+    }
   }
   if (!peer.in.empty()) {
     due_[peer.index / 64] |= bit_of(peer.index);
