@@ -19,8 +19,7 @@ enum class Route : std::uint8_t {
   eager,        ///< At once and whole: with their envelope, or as a small local copy.
   pushed,       ///< From a GPU through pinned memory, and then in an envelope that nobody has to ask for.
   fetched,      ///< In an envelope, when the receiver asks.
-  chunks,       ///< In chunks from host memory, or that MPI moves into it.
-  slots,        ///< In chunks that are copied or reduced straight out of shared memory.
+  chunks,       ///< In chunks from host memory, or into it: through MPI, or out of a shared slot.
   staged,       ///< In chunks that a GPU copies to or from a shared slot, or else pinned memory.
   direct,       ///< In chunks that MPI moves to or from device memory.
   host_copy,    ///< They are on this rank already, and go a chunk at a time.

@@ -34,8 +34,7 @@ void Receiver::start(Transfer& transfer, HeldMessage& held) {
 void Receiver::resume(Transfer& transfer) {
   const HeldMessage* held = transfer.held;
   if (transfer.stopped) return;
-  transfer.route = receiving_route(transfer, context_.config, held != nullptr ? &held->envelope.header : nullptr,
-                                   transport_.shares_memory(transfer.peer));
+  transfer.route = receiving_route(transfer, context_.config, held != nullptr ? &held->envelope.header : nullptr);
   if (transfer.route == Route::undecided) return;
   if (held != nullptr) lifecycle_.start_moving(*transfer.request);
   if (held != nullptr && held->eager()) {

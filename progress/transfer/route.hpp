@@ -31,9 +31,8 @@ inline Offer offer_of(Route sending) {
   }
 }
 
-/// `message` is null for a local copy. `shared` tells whether its sender shares memory with this rank.
-inline Route receiving_route(const Transfer& transfer, const Config& config, const Header* message,
-                             bool shared = false) {
+/// `message` is null for a local copy.
+inline Route receiving_route(const Transfer& transfer, const Config& config, const Header* message) {
   if (transfer.request->gated()) return Route::undecided;
   const bool on_host =
       transfer.bytes == 0 || (!transfer.to.device && !transfer.operand.device && !transfer.from.device);
@@ -44,7 +43,7 @@ inline Route receiving_route(const Transfer& transfer, const Config& config, con
   const auto offer = static_cast<Offer>(message->detail);
   if (offer == Offer::not_yet || offer == Offer::unasked) return Route::undecided;
   if (on_host && offer == Offer::envelope_or_chunks) return Route::fetched;
-  if (on_host) return shared ? Route::slots : Route::chunks;
+  if (on_host) return Route::chunks;
   return config.cuda_direct && transfer.kernel == nullptr ? Route::direct : Route::staged;
 }
 

@@ -29,18 +29,17 @@ TEST_CASE("a transfer's route follows from its size, its memory and the other en
     CHECK(sending_route(transfer, config, true) == Route::direct);
   }
   SECTION("at the receiver") {
-    const auto offered = [&](Offer offer, bool shared = false) {
+    const auto offered = [&](Offer offer) {
       Header header{.verb = Verb::rendezvous};
       header.detail = static_cast<std::uint8_t>(offer);
-      return receiving_route(transfer, config, &header, shared);
+      return receiving_route(transfer, config, &header);
     };
     CHECK(offered(Offer::not_yet) == Route::undecided);
     CHECK(offered(Offer::unasked) == Route::undecided);
     CHECK(offered(Offer::envelope_or_chunks) == Route::fetched);
     CHECK(offered(Offer::chunks) == Route::chunks);
-    CHECK(offered(Offer::chunks, true) == Route::slots);
     transfer.to = on_device;
-    CHECK(offered(Offer::chunks, true) == Route::staged);
+    CHECK(offered(Offer::chunks) == Route::staged);
     CHECK(offered(Offer::envelope_or_chunks) == Route::staged);
     config.cuda_direct = true;
     CHECK(offered(Offer::chunks) == Route::direct);
