@@ -27,7 +27,7 @@ void reduce_whole(Planner& p, void (*reduce)(Planner&, Place, Place, std::size_t
 }
 
 void flat_all_reduce(Planner& p) {
-  const bool has_medium = p.shape.placement != nullptr && p.size > 3;
+  const bool has_medium = p.size > 3;
   if (has_medium ? p.n <= p.shape.small_count : is_small(p, p.n)) return reduce_whole(p, doubling_reduce);
   if (!has_medium || p.n / p.size > p.shape.small_count) return ring_all_reduce(p);
   const Blocks blocks(p.n, p.size);
