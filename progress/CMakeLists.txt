@@ -7,13 +7,13 @@ towline_add_sources(engine
   transfer/chunks.cpp transfer/receiver.cpp transfer/sender.cpp
   operations/collectives.cpp operations/gates.cpp operations/matcher.cpp operations/mpi_calls.cpp
   operations/point_to_point.cpp
-  supervision/liveness.cpp supervision/failures.cpp supervision/agreement.cpp supervision/termination.cpp
-  supervision/shutdown.cpp supervision/inquiries.cpp supervision/watchdog.cpp
+  membership/liveness.cpp outcomes/failures.cpp outcomes/agreement.cpp shutdown/termination.cpp
+  shutdown/shutdown.cpp reporting/inquiries.cpp outcomes/watchdog.cpp
   audit.cpp engine.cpp pacer.cpp progress_thread.cpp)
 towline_add_sources(schedules schedules/bruck.cpp schedules/choice.cpp schedules/direct.cpp schedules/doubling.cpp
   schedules/nodes.cpp schedules/ring.cpp schedules/tree.cpp)
-towline_add_sources(words base/log.cpp base/shared_memory.cpp wire/signature.cpp status/diagnosis.cpp status/snapshot.cpp request/combination.cpp request/report.cpp operations/overlaps.cpp supervision/stall_report.cpp
-  supervision/survey.cpp supervision/trace.cpp supervision/trace_file.cpp)
+towline_add_sources(words base/log.cpp base/shared_memory.cpp wire/signature.cpp status/diagnosis.cpp status/snapshot.cpp request/combination.cpp request/report.cpp operations/overlaps.cpp reporting/stall_report.cpp
+  reporting/survey.cpp reporting/trace.cpp reporting/trace_file.cpp)
 
 # The kernels rely on the vectoriser, and must round alike on every CPU.
 target_sources(towline_objects PRIVATE kernels/copy.cpp kernels/reduce.cpp)

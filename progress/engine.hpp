@@ -2,9 +2,9 @@
 
 #include "progress/operations/gates.hpp"
 #include "progress/operations/mpi_calls.hpp"
-#include "progress/supervision/closing.hpp"
-#include "progress/supervision/status.hpp"
-#include "progress/supervision/watchdog.hpp"
+#include "progress/outcomes/watchdog.hpp"
+#include "progress/reporting/status.hpp"
+#include "progress/shutdown/closing.hpp"
 
 namespace towline {
 

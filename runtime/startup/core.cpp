@@ -6,7 +6,7 @@
 #include "progress/base/hash.hpp"
 #include "progress/base/text.hpp"
 #include "progress/base/utf8.hpp"
-#include "progress/supervision/trace.hpp"
+#include "progress/reporting/trace.hpp"
 #include "runtime/futures/pool.hpp"
 #include "runtime/startup/process.hpp"
 #include "runtime/startup/settings.hpp"

@@ -11,7 +11,7 @@
 
 #include "progress/device/cuda/gpus.hpp"
 #include "progress/progress_thread.hpp"
-#include "progress/supervision/status.hpp"
+#include "progress/reporting/status.hpp"
 #include "runtime/futures/pool.hpp"
 #include "runtime/startup/handshake.hpp"
 #include "runtime/startup/neighbours.hpp"

@@ -4,8 +4,8 @@ add_executable(engine-tests
   wire/envelopes.cpp wire/kinds.cpp kernels/copy.cpp kernels/reduce.cpp device/naps.cpp transport/outbox.cpp transport/shm.cpp
   schedules/schedules.cpp pacer.cpp
   request/lifecycle.cpp transfer/fair_queue.cpp transfer/receiver.cpp transfer/route.cpp transfer/sender.cpp
-  transfer/staging.cpp operations/gates.cpp operations/matcher.cpp operations/overlaps.cpp status/diagnosis.cpp supervision/liveness.cpp
-  supervision/shutdown.cpp supervision/timeouts.cpp supervision/trace.cpp)
+  transfer/staging.cpp operations/gates.cpp operations/matcher.cpp operations/overlaps.cpp status/diagnosis.cpp membership/liveness.cpp
+  shutdown/shutdown.cpp outcomes/timeouts.cpp reporting/trace.cpp)
 set_target_properties(engine-tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Only these two compute for long enough to repay the optimiser.
 target_compile_options(engine-tests PRIVATE -O0)

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "progress/membership/liveness.hpp"
 #include "progress/operations/collectives.hpp"
 #include "progress/operations/point_to_point.hpp"
-#include "progress/supervision/liveness.hpp"
 
 namespace towline {
 

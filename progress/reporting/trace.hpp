@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "progress/base/log.hpp"
+#include "progress/reporting/trace_file.hpp"
 #include "progress/request/request.hpp"
-#include "progress/supervision/trace_file.hpp"
 
 namespace towline {
 

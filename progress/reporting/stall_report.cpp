@@ -1,4 +1,4 @@
-#include "progress/supervision/stall_report.hpp"
+#include "progress/reporting/stall_report.hpp"
 
 #include "progress/request/channel_state.hpp"
 

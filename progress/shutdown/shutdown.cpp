@@ -1,9 +1,9 @@
-#include "progress/supervision/shutdown.hpp"
+#include "progress/shutdown/shutdown.hpp"
 
 #include <spdlog/fmt/ranges.h>
 
 #include "progress/base/text.hpp"
-#include "progress/supervision/stall_report.hpp"
+#include "progress/reporting/stall_report.hpp"
 
 namespace towline {
 

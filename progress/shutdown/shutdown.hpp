@@ -1,8 +1,8 @@
 #pragma once
 
 #include "progress/operations/point_to_point.hpp"
-#include "progress/supervision/failures.hpp"
-#include "progress/supervision/termination.hpp"
+#include "progress/outcomes/failures.hpp"
+#include "progress/shutdown/termination.hpp"
 
 namespace towline {
 

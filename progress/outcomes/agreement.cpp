@@ -1,4 +1,4 @@
-#include "progress/supervision/agreement.hpp"
+#include "progress/outcomes/agreement.hpp"
 
 #include "progress/request/report.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "progress/supervision/shutdown.hpp"
+#include "progress/shutdown/shutdown.hpp"
 
 namespace towline {
 

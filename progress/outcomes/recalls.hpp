@@ -1,7 +1,7 @@
 #pragma once
 
+#include "progress/membership/liveness.hpp"
 #include "progress/operations/point_to_point.hpp"
-#include "progress/supervision/liveness.hpp"
 
 namespace towline {
 

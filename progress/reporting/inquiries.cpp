@@ -1,4 +1,4 @@
-#include "progress/supervision/inquiries.hpp"
+#include "progress/reporting/inquiries.hpp"
 
 namespace towline {
 

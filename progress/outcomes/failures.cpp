@@ -1,4 +1,4 @@
-#include "progress/supervision/failures.hpp"
+#include "progress/outcomes/failures.hpp"
 
 #include "progress/base/utf8.hpp"
 

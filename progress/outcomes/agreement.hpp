@@ -1,6 +1,6 @@
 #pragma once
 
-#include "progress/supervision/failures.hpp"
+#include "progress/outcomes/failures.hpp"
 
 namespace towline {
 

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "progress/operations/collectives.hpp"
-#include "progress/supervision/meter.hpp"
-#include "progress/supervision/stall_report.hpp"
+#include "progress/reporting/meter.hpp"
+#include "progress/reporting/stall_report.hpp"
 
 namespace towline {
 

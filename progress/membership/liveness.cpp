@@ -1,4 +1,4 @@
-#include "progress/supervision/liveness.hpp"
+#include "progress/membership/liveness.hpp"
 
 #include "progress/status/standing.hpp"
 

@@ -1,4 +1,4 @@
-#include "progress/supervision/trace_file.hpp"
+#include "progress/reporting/trace_file.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>

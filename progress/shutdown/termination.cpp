@@ -1,4 +1,4 @@
-#include "progress/supervision/termination.hpp"
+#include "progress/shutdown/termination.hpp"
 
 namespace towline {
 

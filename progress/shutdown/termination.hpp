@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "progress/supervision/liveness.hpp"
+#include "progress/membership/liveness.hpp"
 
 namespace towline {
 

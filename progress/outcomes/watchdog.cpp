@@ -1,4 +1,4 @@
-#include "progress/supervision/watchdog.hpp"
+#include "progress/outcomes/watchdog.hpp"
 
 #include "progress/status/diagnosis.hpp"
 

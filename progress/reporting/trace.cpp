@@ -1,4 +1,4 @@
-#include "progress/supervision/trace.hpp"
+#include "progress/reporting/trace.hpp"
 
 #include <system_error>
 

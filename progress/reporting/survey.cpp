@@ -1,7 +1,7 @@
-#include "progress/supervision/survey.hpp"
+#include "progress/reporting/survey.hpp"
 
 #include "progress/base/utf8.hpp"
-#include "progress/supervision/stall_report.hpp"
+#include "progress/reporting/stall_report.hpp"
 
 namespace towline {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "progress/operations/collectives.hpp"
-#include "progress/supervision/stall_report.hpp"
+#include "progress/reporting/stall_report.hpp"
 
 namespace towline {
 

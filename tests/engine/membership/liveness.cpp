@@ -1,4 +1,4 @@
-#include "engine/supervision/lone_engine.hpp"
+#include "engine/lone_engine.hpp"
 
 using namespace towline;
 using namespace std::chrono_literals;

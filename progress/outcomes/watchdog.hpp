@@ -4,11 +4,11 @@
 
 #include <boost/intrusive/set.hpp>
 
-#include "progress/supervision/agreement.hpp"
-#include "progress/supervision/inquiries.hpp"
-#include "progress/supervision/recalls.hpp"
-#include "progress/supervision/survey.hpp"
-#include "progress/supervision/trace.hpp"
+#include "progress/outcomes/agreement.hpp"
+#include "progress/outcomes/recalls.hpp"
+#include "progress/reporting/inquiries.hpp"
+#include "progress/reporting/survey.hpp"
+#include "progress/reporting/trace.hpp"
 
 namespace towline {
 
