@@ -41,7 +41,9 @@ std::string stall_report(const Request& request, Time waited, bool timed_out, st
     }
   }
   if (faults > most_lines) text += fmt::format("\n  and {} more ranks", faults - most_lines);
-  if (faults > 0) return text;
+  // A short timeout leaves a sender no time to answer, but this much is known here.
+  const bool unanswered = answers.size() == 1 && answers[0].standing == Standing::unasked;
+  if (faults > 0 && !(unanswered && request.posted())) return text;
   if (const std::uint64_t succeeded = request.channel_state().succeeded; request.sequence > succeeded) {
     return text + fmt::format("\n  it follows collective {}, which is still pending", succeeded + 1);
   }

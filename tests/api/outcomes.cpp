@@ -89,7 +89,7 @@ TEST_CASE("the message timeout ends sends and named receives, but no listener", 
   const Comm comm = job.world.channel("letters");
   const auto listening = comm.recv_message(any_source, {.tag = 1});
   const auto patient = comm.recv_message(job.left, {.tag = 2, .timeout = towline::no_timeout});
-  expect_failure(Errc::timeout, comm.recv_message(job.left, {.tag = 3}), {"never submitted a matching send"});
+  expect_failure(Errc::timeout, comm.recv_message(job.left, {.tag = 3}), {"tag 3", "timed out after"});
   expect_failure(Errc::timeout, comm.send(pattern(job.large, 0), job.right, {.tag = 4}));
   REQUIRE((listening.cancel() && patient.cancel()));
 }
@@ -117,7 +117,7 @@ TEST_CASE("ranks that each receive first get one report with both calls", "[two]
   job.meet();
   if (job.rank == 0) {
     expect_failure(Errc::timeout, comm.recv_message(1, {.tag = 8, .timeout = 1s}),
-                   {"from rank 1, tag 8", "from rank 0, tag 7"});
+                   {"from rank 1, tag 8", "never submitted a matching send", "from rank 0, tag 7"});
   }
   job.meet();
   if (job.rank != 0) asker.cancel();
