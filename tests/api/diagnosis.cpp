@@ -246,7 +246,7 @@ TEST_CASE("a message that times out says what its peer has not done", "[two]") {
   const Comm comm = job.world.channel("letters");
   const std::string blame = rank_text(job.right) + " never submitted";
   const auto sent = comm.send(pattern(job.large, 0), job.right, {.tag = 1, .timeout = 0.1s});
-  const auto received = comm.recv_message(job.right, {.tag = 2, .timeout = 0.1s});
+  const auto received = comm.recv_message(job.right, {.tag = 2, .timeout = 1s});
   expect_failure(Errc::timeout, sent, {"world/letters", "send(", "tag 1", blame});
   expect_failure(Errc::timeout, received, {"world/letters", "recv_message(", "tag 2", blame});
   job.require_usable(comm);
