@@ -28,8 +28,7 @@ void Engine::audit() const {
       open += transfer.open ? 1 : 0;
       TOWLINE_ASSERT(transfer.open ? !transfer.over() || transfer.bytes == 0 : transfer.chunks == 0 && !transfer.held);
       TOWLINE_ASSERT(!transfer.open || state != draining || transfer.stopped);
-      TOWLINE_ASSERT(!request.gated() || transfer.route == Route::undecided ||
-                     (transfer.route == Route::pushed && transfer.chunks == 0));
+      TOWLINE_ASSERT(!request.gated() || transfer.route == Route::undecided);
       TOWLINE_ASSERT(transfer.held == nullptr || transfer.held->taker == &transfer);
     }
     TOWLINE_ASSERT(open == request.open || request.kind() == Kind::mpi_call);

@@ -51,15 +51,10 @@ void PointToPoint::keep(ChannelState& channel, HeldMessage& message) {
   const auto reason = [&] {
     return channel.verdict ? *channel.verdict : Failure{closed ? Errc::closed : Errc::peer_left, {}};
   };
-  // An eager or pushed message's send does not wait for us, so it outlasts a failure of its channel, and shutdown.
-  if (closed || (ending && !message.must_be_kept())) {
+  // An eager message's send does not wait for us, so it outlasts a failure of its channel, and shutdown.
+  if (closed || (ending && !message.eager())) {
     refuse(message.peer, message.envelope.header, reason());
     return drop(message);
-  }
-  // A payload that is not here may never come. The refusal makes its sender settle that, with a fill or a withdraw.
-  if (ending && !message.eager() && !std::exchange(message.refused, true)) {
-    refuse(message.peer, message.envelope.header, reason());
-    message.envelope.header.revocable = true;
   }
   if (channel.verdict) held_messages_.forgive(message);
   matcher_.add(channel, message);
@@ -159,7 +154,7 @@ void PointToPoint::stop(const Fault& fault) {
     if (transfer.open) sender_.stop(transfer, fault.steps_back ? &stepped_back : failure);
     return;
   }
-  if (transfer.held != nullptr && (fault.steps_back || transfer.held->must_be_kept()))
+  if (transfer.held != nullptr && (fault.steps_back || transfer.held->eager()))
     keep(request.channel_state(), Receiver::detach(transfer));
   unpost(request);
   if (transfer.open) receiver_.stop(transfer, failure);
@@ -170,7 +165,7 @@ void PointToPoint::withdraw(int peer, const Envelope& envelope) {
   HeldMessage* message = held_messages_.find(peer, envelope.header.id);
   if (message == nullptr) return;
   Failure failure = failure_in(envelope);
-  if (failure.text.empty() || message->refused) {
+  if (failure.text.empty()) {
     step_back(*message);
   } else if (message->taker != nullptr) {
     lifecycle_.fail(*message->taker->request, failure);
@@ -207,7 +202,7 @@ void PointToPoint::step_back(HeldMessage& message) {
     Request& receive = *transfer->request;
     if (receive.draining()) return;  // It has refused the message, and drops it with its last chunk.
     Receiver::detach(*transfer);
-    if (keeps_its_place(receive) || message.refused) {
+    if (keeps_its_place(receive)) {
       lifecycle_.unmatch(receive);
       matcher_.add(receive);
       receiver_.stop(*transfer, nullptr);
@@ -243,8 +238,8 @@ void PointToPoint::review(ChannelState& channel) {
       }
     } else if (const std::string* evidence = request.draining() ? nullptr : loss_of(request)) {
       lifecycle_.fail(request, needs_lost_rank(request, *evidence));
-    } else if (request.draining() || awaits_last_push(request)) {
-      lifecycle_.wake(request);  // It may have been waiting for the verdict, or now needs an alarm.
+    } else if (request.draining()) {
+      lifecycle_.wake(request);  // It may have been waiting for the verdict.
     } else if (channel.verdict && !request.committed() && (message == nullptr || !message->eager())) {
       lifecycle_.fail(request, *channel.verdict);
     }
@@ -310,11 +305,11 @@ void PointToPoint::fail_if_hopeless(Request& receive) {
 }
 
 /// Uses up the first tombstone that fits and is older than `rival`. Returns whether the message was turned away, which
-/// one on credit never is: its send may have succeeded.
+/// an eager one never is: its send has succeeded.
 bool PointToPoint::meets_tombstone(int peer, const Envelope& message, const Request* rival) {
   const std::optional<Failure> failure =
       tombstones_.take(message.header, rival != nullptr ? rival->serial : no_sequence);
-  if (!failure || message.on_credit()) return false;
+  if (!failure || message.header.verb == Verb::eager) return false;
   refuse(peer, message.header, *failure);
   return true;
 }

@@ -8,13 +8,6 @@
 
 namespace towline {
 
-/// Whether it is a receive on a failed channel whose message may yet be pushed. Its sender is about to settle that. If
-/// it failed first, the message would come back behind later ones that have been received.
-inline bool awaits_last_push(const Request& request) {
-  const HeldMessage* message = request.transfer.held;
-  return message != nullptr && request.channel_state().verdict && message->must_be_kept() && !message->eager();
-}
-
 /// Whether no later receive can have gone ahead of this one, so that its match can be undone with no harm to the order.
 inline bool keeps_its_place(const Request& receive) {
   return receive.post_hook.is_linked() || receive.match == receive.channel_state().matches;

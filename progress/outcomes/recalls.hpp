@@ -23,7 +23,6 @@ class Recalls {
     const int peer = send.transfer.peer;
     const bool insists = failure.code == Errc::aborted;
     if (!open_.try_emplace(send.serial, send, failure, liveness_).second) return;
-    send.transfer.recalled = true;
     outbox_.post(peer, {{.verb = Verb::recall, .detail = insists, .id = send.transfer.id, .bytes = send.serial}});
   }
 
@@ -45,7 +44,6 @@ class Recalls {
     if (header.detail != 0 && !send.committed()) {
       lifecycle_.time_out(send, std::move(answered.mapped().failure));
     } else {
-      send.transfer.recalled = false;
       send.moved = context_.now;
     }
   }

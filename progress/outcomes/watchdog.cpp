@@ -83,7 +83,6 @@ void Watchdog::watch(Request& request) {
 
 void Watchdog::watch_again(Request& request) {
   if (request.draining()) return;
-  if (awaits_last_push(request) && !inquiries_.is_open(request)) return set_next_alarm(request);
   if (request.young_hook.is_linked()) return;
   if (request.posted() && !inquiries_.is_open(request)) return watch(request);
   if (request.alarm_hook.is_linked() || request.lateness == Lateness::reported) return;
@@ -138,11 +137,9 @@ void Watchdog::set_next_alarm(Request& request) {
   if (request.lateness == Lateness::unnoticed && request.run != nullptr)
     next = std::min(next, request.start + first_question);
 
-  const bool must_wait = context_.now >= deadline && !can_give_up;
-  if (must_wait) next = report_time_of(request);
-  if (must_wait || awaits_last_push(request)) {
+  if (context_.now >= deadline && !can_give_up) {
     keep_vigil(request);
-    next = std::min(next, context_.now + recheck);
+    next = std::min(report_time_of(request), context_.now + recheck);
   } else {
     vigils_.erase(request.serial);
   }

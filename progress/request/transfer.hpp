@@ -17,7 +17,6 @@ struct Request;
 enum class Route : std::uint8_t {
   undecided,    ///< An end is gated, or no message has matched.
   eager,        ///< At once and whole: with their envelope, or as a small local copy.
-  pushed,       ///< From a GPU through pinned memory, and then in an envelope that nobody has to ask for.
   fetched,      ///< In an envelope, when the receiver asks.
   chunks,       ///< In chunks from host memory, or into it: through MPI, or out of a shared slot.
   staged,       ///< In chunks that a GPU copies to or from a shared slot, or else pinned memory.
@@ -37,8 +36,7 @@ struct Transfer {
   Route route = Route::undecided;
   bool open = false;
   bool outgoing = false;
-  bool recalled = false;  ///< A send whose receiver is being asked to drop it. It pushes nothing meanwhile.
-  bool stopped = false;   ///< It starts no more chunks.
+  bool stopped = false;  ///< It starts no more chunks.
   std::size_t bytes = 0;
   Memory from;
   Memory to;
@@ -65,13 +63,10 @@ using Links = List<Link, &Link::hook>;
 struct HeldMessage {
   /// Whether its payload is here.
   [[nodiscard]] bool eager() const { return envelope.header.verb == Verb::eager; }
-  /// Whether its send has succeeded, or may without asking.
-  [[nodiscard]] bool must_be_kept() const { return envelope.on_credit() && !failure; }
 
   Envelope envelope;  ///< Its text and payload are stored behind this struct.
   int peer = 0;
   bool forgiven = false;  ///< Its credit has been repaid already.
-  bool refused = false;   ///< But kept, since its payload may be on the way.
   std::uint64_t serial = 0;
   Transfer* taker = nullptr;
   std::unique_ptr<Failure> failure{};  ///< The sender's, for whichever receive matches it.

@@ -28,7 +28,7 @@ class Credit {
   /// This rank is done with a message from the peer.
   void repay(int peer, const Envelope& message) {
     std::size_t& owed = peers_[peer].owed;
-    if (!message.on_credit() || (owed += cost_of(message)) < share_ / 4) return;
+    if (message.header.verb != Verb::eager || (owed += cost_of(message)) < share_ / 4) return;
     outbox_.post(peer, {{.verb = Verb::credit, .bytes = std::exchange(owed, 0)}});
   }
 

@@ -20,19 +20,12 @@ class HeldMessages {
     ++count_;
     auto* payload = reinterpret_cast<std::byte*>(&held + 1);
     std::copy_n(envelope.payload, envelope.payload_bytes(), payload);
-    auto* text = reinterpret_cast<char*>(payload + room_for(envelope));
+    auto* text = reinterpret_cast<char*>(payload + envelope.payload_bytes());
     held.envelope.payload = payload;
     held.envelope.text = {text, envelope.text.copy(text, envelope.text.size())};
-    context_.counters.bytes_held += room_for(envelope);
+    context_.counters.bytes_held += envelope.payload_bytes();
     if (!held.eager()) by_id_[{peer, envelope.header.id}] = &held;
     return held;
-  }
-
-  /// The payload of a message that was offered `unasked` has come, which makes it an eager one.
-  void fill(HeldMessage& held, const std::byte* payload) {
-    std::copy_n(payload, held.envelope.header.bytes, reinterpret_cast<std::byte*>(&held + 1));
-    by_id_.erase({held.peer, held.envelope.header.id});
-    held.envelope.header.verb = Verb::eager;
   }
 
   /// Frees it, and with it the sender's credit.
@@ -44,7 +37,7 @@ class HeldMessages {
       pass(held.peer, held.envelope);
     }
     --count_;
-    context_.counters.bytes_held -= room_for(held.envelope);
+    context_.counters.bytes_held -= held.envelope.payload_bytes();
     if (!held.eager()) by_id_.erase({held.peer, held.envelope.header.id});
     held.~HeldMessage();
     context_.memory.deallocate(&held, bytes);
@@ -70,9 +63,8 @@ class HeldMessages {
   }
 
  private:
-  static std::size_t room_for(const Envelope& envelope) { return envelope.on_credit() ? envelope.header.bytes : 0; }
   static std::size_t bytes_of(const Envelope& envelope) {
-    return sizeof(HeldMessage) + room_for(envelope) + envelope.text.size();
+    return sizeof(HeldMessage) + envelope.payload_bytes() + envelope.text.size();
   }
 
   Context& context_;

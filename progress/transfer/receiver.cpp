@@ -101,13 +101,6 @@ void Receiver::handle(int peer, const Envelope& envelope) {
   if (held == nullptr) return;
   Transfer* taker = held->taker;
 
-  if (held->envelope.on_credit()) {
-    if (envelope.header.verb != Verb::fill || envelope.header.bytes != held->envelope.header.bytes)
-      return transport_.reject_packet(peer);
-    held_messages_.fill(*held, envelope.payload);
-    if (taker != nullptr) resume(*taker);
-    return;
-  }
   if (envelope.header.verb == Verb::ready) {
     held->envelope.header.detail = envelope.header.detail;
     if (taker != nullptr) resume(*taker);

@@ -11,10 +11,6 @@ namespace towline {
 
 inline Route sending_route(const Transfer& transfer, const Config& config, bool has_credit) {
   const bool on_gpu = transfer.bytes > 0 && transfer.from.device != nullptr;
-  if (on_gpu && !config.cuda_direct && transfer.bytes <= std::min(config.eager_bytes, config.chunk_bytes)) {
-    // It may hold credit while it waits for its own GPU, but not for what may need another rank.
-    if (has_credit && !transfer.request->follows && !transfer.request->behind) return Route::pushed;
-  }
   if (transfer.request->gated()) return Route::undecided;
   if (on_gpu) return config.cuda_direct ? Route::direct : Route::staged;
   if (transfer.bytes > config.eager_bytes) return Route::chunks;
@@ -24,7 +20,6 @@ inline Route sending_route(const Transfer& transfer, const Config& config, bool 
 inline Offer offer_of(Route sending) {
   switch (sending) {
     case Route::undecided: return Offer::not_yet;
-    case Route::pushed: return Offer::unasked;
     case Route::fetched: return Offer::envelope_or_chunks;
     case Route::chunks: return Offer::chunks;
     default: return Offer::chunks_of_gpu;
@@ -41,7 +36,7 @@ inline Route receiving_route(const Transfer& transfer, const Config& config, con
     return transfer.from.device && transfer.to.device ? Route::device_copy : Route::staged_copy;
   }
   const auto offer = static_cast<Offer>(message->detail);
-  if (offer == Offer::not_yet || offer == Offer::unasked) return Route::undecided;
+  if (offer == Offer::not_yet) return Route::undecided;
   if (on_host && offer == Offer::envelope_or_chunks) return Route::fetched;
   if (on_host) return Route::chunks;
   return config.cuda_direct && transfer.kernel == nullptr ? Route::direct : Route::staged;

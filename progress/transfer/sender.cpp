@@ -23,8 +23,8 @@ void Sender::start(Transfer& transfer) {
   envelope.payload = transfer.from.pointer;
 
   transfer.route = sending_route(transfer, context_.config, credit_.covers(transfer.peer, envelope));
-  if (transfer.route == Route::eager || transfer.route == Route::pushed) credit_.spend(transfer.peer, envelope);
   if (transfer.route == Route::eager) {
+    credit_.spend(transfer.peer, envelope);
     context_.counters.bytes_sent += transfer.bytes;
   } else {
     transfer.outgoing = true;
@@ -35,13 +35,11 @@ void Sender::start(Transfer& transfer) {
     envelope.header.detail = static_cast<std::uint8_t>(offer_of(transfer.route));
     envelope.header.id = transfer.id;
     envelope.header.revocable = transfer.request->timeout != never;
-    if (transfer.route == Route::pushed && !transfer.request->gated()) push(transfer);
   }
   outbox_.post(transfer.peer, envelope);
 }
 
 void Sender::gate_fired(Transfer& transfer) {
-  if (transfer.route == Route::pushed) return push(transfer);
   TOWLINE_ASSERT(transfer.open && transfer.route == Route::undecided);
   transfer.route = sending_route(transfer, context_.config, false);
   const auto offer = static_cast<std::uint8_t>(offer_of(transfer.route));
@@ -92,17 +90,9 @@ Sender::Chunk& Sender::make_chunk(int peer, Transfer* transfer) {
   return chunk;
 }
 
-void Sender::push(Transfer& transfer) {
-  Chunk& chunk = make_chunk(transfer.peer, &transfer);
-  chunk.from = transfer.from;
-  chunk.bytes = transfer.bytes;
-  starved_[transfer.peer].push_back(chunk);
-}
-
 void Sender::pull(int peer, const Header& header, Transfer* transfer) {
-  if (transfer != nullptr && (transfer->route == Route::undecided || transfer->route == Route::pushed ||
-                              header.bytes > context_.config.chunk_bytes || header.bytes > transfer->bytes ||
-                              header.place > transfer->bytes - header.bytes)) {
+  if (transfer != nullptr && (transfer->route == Route::undecided || header.bytes > context_.config.chunk_bytes ||
+                              header.bytes > transfer->bytes || header.place > transfer->bytes - header.bytes)) {
     return transport_.reject_packet(peer);
   }
   if (transfer != nullptr && header.place == 0) give_up_chunks(*transfer);
@@ -149,12 +139,7 @@ bool Sender::pump() {
     }
     chunk.hook.unlink();
     chunk.copy.reset();
-    const bool pushed = chunk.transfer != nullptr && chunk.transfer->route == Route::pushed;
-    if (pushed) {
-      send_fill(chunk);
-    } else {
-      send(chunk);
-    }
+    send(chunk);
     moved = true;
   }
   return (!starved_.empty() && share_out_pinned()) || moved;
@@ -189,7 +174,6 @@ void Sender::stage(Chunk& chunk, std::byte* to) {
 
 bool Sender::can_leave(Chunk& chunk) {
   if (chunk.from.device == nullptr) return true;
-  if (chunk.wanted && chunk.transfer->recalled && chunk.transfer->route == Route::pushed) return false;
   if (chunk.copy) return chunk.copy->fired();
   if (chunk.wanted) {
     chunk.from.device->make_current();
@@ -197,16 +181,6 @@ bool Sender::can_leave(Chunk& chunk) {
     chunk.bytes = 0;
   }
   return true;
-}
-
-void Sender::send_fill(Chunk& chunk) {
-  Transfer& transfer = *chunk.transfer;
-  if (chunk.wanted && !transfer.request->draining()) {
-    fill(transfer, chunk.staged);
-    lifecycle_.commit(*transfer.request);
-    transfer.finished_bytes = transfer.bytes;
-  }
-  retire(chunk);
 }
 
 void Sender::fill(Transfer& transfer, const std::byte* payload) {

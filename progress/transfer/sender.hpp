@@ -13,8 +13,7 @@ namespace towline {
 Envelope addressed(Verb verb, const Request& request);
 
 /// The sending end of every message. A small one is eager: it rides with its envelope. Any other is a rendezvous: its
-/// envelope leaves at once, which fixes its place in the order, and its bytes go as the receiver asks for them. Those
-/// of a small one on a GPU are pushed: they follow as soon as they are on the host, and the send is then over.
+/// envelope leaves at once, which fixes its place in the order, and its bytes go as the receiver asks for them.
 ///
 /// A send is committed once its last piece has been asked for. Until then a receive may step back, and another start
 /// from the beginning.
@@ -47,7 +46,7 @@ class Sender {
     Sender* sender = nullptr;
     Transfer* transfer = nullptr;  ///< Null if the send was over before the pull came.
     int peer = 0;
-    int tag = 0;  ///< Unused if it is pushed.
+    int tag = 0;
     Memory from;
     std::size_t bytes = 0;        ///< Zero once it is known to leave empty.
     bool wanted = true;           ///< Not if the receive that pulled it has stepped back.
@@ -64,13 +63,11 @@ class Sender {
   };
 
   Chunk& make_chunk(int peer, Transfer* transfer);
-  void push(Transfer& transfer);
   void pull(int peer, const Header& header, Transfer* transfer);
   void give_up_chunks(const Transfer& transfer);
   bool share_out_pinned();
   void stage(Chunk& chunk, std::byte* to);
   bool can_leave(Chunk& chunk);
-  void send_fill(Chunk& chunk);
   void fill(Transfer& transfer, const std::byte* payload);
   void send(Chunk& chunk);
   void retire(Chunk& chunk);

@@ -32,9 +32,7 @@ const std::byte* take(std::span<const std::byte>& packet, std::uint64_t bytes) {
 bool detail_fits(const Header& header) {
   switch (header.verb) {
     case Verb::rendezvous:
-      return header.detail < static_cast<int>(Offer::unasked) ||
-             (header.detail == static_cast<int>(Offer::unasked) && header.bytes <= max_eager_bytes);
-    case Verb::ready: return header.detail < static_cast<int>(Offer::unasked);
+    case Verb::ready: return header.detail <= static_cast<int>(Offer::chunks_of_gpu);
     default: return header.detail <= static_cast<int>(Errc::peer_lost);  // The last Errc, and no Standing is larger.
   }
 }

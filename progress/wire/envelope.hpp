@@ -21,7 +21,7 @@ enum class Verb : std::uint8_t {
   eager,       ///< A whole message: channel, place, source, type, bytes, payload.
   rendezvous,  ///< A message to ask for: channel, place, source, type, bytes, id, and an Offer in detail.
   ready,       ///< The gate of message `id` has fired: an Offer in detail.
-  fill,        ///< Answers a fetch, or follows the offer `unasked`: id, bytes, payload.
+  fill,        ///< Answers a fetch: id, bytes, payload.
   withdraw,    ///< Message `id` is no more: an Errc in detail, and text if its receive is to fail with it.
   recall,      ///< May I give up message `id`? Detail 1 insists, though its receive must fail. `bytes` names the send.
   // From a receiver.
@@ -73,7 +73,6 @@ enum class Offer : std::uint8_t {
   chunks,
   envelope_or_chunks,
   chunks_of_gpu,
-  unasked,  ///< A fill will bring it, unless it is withdrawn. It has been paid for, as an eager message is.
 };
 
 /// Ranks are assumed to share a byte order, as the payloads need them to.
@@ -102,11 +101,6 @@ struct Envelope {
 
   [[nodiscard]] bool has_payload() const { return header.verb == Verb::eager || header.verb == Verb::fill; }
   [[nodiscard]] std::size_t payload_bytes() const { return has_payload() ? header.bytes : 0; }
-  /// Whether it is a message whose send succeeds with no word from its receiver, which must therefore keep it.
-  [[nodiscard]] bool on_credit() const {
-    return header.verb == Verb::eager ||
-           (header.verb == Verb::rendezvous && static_cast<Offer>(header.detail) == Offer::unasked);
-  }
 };
 
 /// An error on its way to a future or a peer.

@@ -171,7 +171,7 @@ TEST_CASE("a frozen peer keeps no other from the pinned memory", "[.][frozen-pee
   if (job.rank != 2) late.get();
 }
 
-TEST_CASE("a receive on an aborted channel waits for the word of a frozen sender, whose payload may be on the way",
+TEST_CASE("a receive on an aborted channel does not wait for a frozen sender whose GPU has not begun",
           "[.][frozen-peer]") {
   const WarmJob job({.log_level = towline::LogLevel::off});
   const gpu::Stream stream;
@@ -188,10 +188,9 @@ TEST_CASE("a receive on an aborted channel waits for the word of a frozen sender
     REQUIRE(kill(frozen[0], SIGSTOP) == 0);
     doomed.abort("on purpose");
     expect_error(Errc::aborted, [&] { doomed.barrier().get(); });
-    const auto received = doomed.recv(data.all(), 1);
-    CHECK(!matched.wait_for(700ms));
+    expect_error(Errc::aborted, [&] { doomed.recv(data.all(), 1).get(); });
+    CHECK(matched.wait_for(10s));
     REQUIRE(kill(frozen[0], SIGCONT) == 0);
-    expect_error(Errc::aborted, [&] { received.get(); });
   }
   if (job.rank < 2) expect_error(Errc::aborted, [&] { (job.rank == 0 ? matched : early).get(); });
   job.world.barrier().get();

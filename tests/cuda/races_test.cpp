@@ -136,6 +136,10 @@ TEST_CASE("an abort amid a thousand small device sends keeps just those that suc
   sends.reserve(messages);
   for (std::size_t i = 0; i < messages; ++i)
     sends.push_back(channel.send(out.slice(i, 1), job.next, {.after = towline::immediately}));
+  std::vector<Future<void>> receives;
+  receives.reserve(messages / 2);
+  for (std::size_t i = 0; i < messages / 2; ++i)
+    receives.emplace_back(channel.recv(in.slice(i, 1), job.previous, {.after = towline::immediately}));
   sends[10].wait();
   channel.abort("on purpose");
 
@@ -151,8 +155,7 @@ TEST_CASE("an abort amid a thousand small device sends keeps just those that suc
   sent.resize(messages, -1);
   Values expected(messages);
   when_all(job.world.send(sent, job.next), job.world.recv(expected, job.previous)).get();
-  std::size_t taken = 0;
-  while (taken < messages && !has_failed(channel.recv(in.slice(taken, 1), job.previous))) ++taken;
+  when_all(receives).wait();
   REQUIRE_VALUES(in, expected);
 }
 

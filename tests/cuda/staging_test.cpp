@@ -1,4 +1,4 @@
-// The way of device data through the host: how often it is copied, and what a small message waits for.
+// The way of device data through the host: how often it is copied, and in which order small messages come.
 
 #include "job.hpp"
 
@@ -68,29 +68,25 @@ TEST_CASE("a rank that cannot register the slots says so, and goes through pinne
   DRIVER(simulator_heal)();
 }
 
-TEST_CASE("a small device send ends before its receive is posted, and takes no chunk", "[device][staging]") {
+TEST_CASE("small device sends wait for their receives, and bring what their stream wrote", "[device][staging]") {
   const WarmJob job;
   const gpu::Stream stream;
   const std::size_t most = job.runtime.config().eager_bytes / sizeof(std::int32_t);
-  const std::uint64_t chunks = job.runtime.counters().chunks_sent;
   for (const std::size_t count : {std::size_t{2}, most}) {
     const Array out(Memory::device, count);
     const Array in(Memory::device, count);
     for (int seed = 0; seed < 3; ++seed) {
       gpu::fill_on(stream.get(), out, 3 * job.rank + seed);
       const Future<void> sent = job.world.send(out.all(), job.next, {.after = stream.get(), .timeout = 10s});
-      REQUIRE_NOTHROW(sent.get());
-    }
-    job.world.barrier().get();
-    for (int seed = 0; seed < 3; ++seed) {
-      job.world.recv(in.all(), job.previous).get();
+      CHECK_FALSE(sent.wait_for(5ms));
+      job.world.barrier().get();
+      when_all(sent, job.world.recv(in.all(), job.previous)).get();
       REQUIRE_VALUES(in, pattern(3 * job.previous + seed, count));
     }
   }
   const Array sum(Memory::device, pattern(job.rank, 2));
   job.world.all_reduce(sum.all(), Op::sum).get();
   REQUIRE_VALUES(sum, job.sum_of_patterns(2));
-  REQUIRE(job.runtime.counters().chunks_sent == chunks);
 }
 
 TEST_CASE("small device messages beyond the credit keep their order", "[device][staging]") {
@@ -106,7 +102,7 @@ TEST_CASE("small device messages beyond the credit keep their order", "[device][
   REQUIRE_VALUES(in, pattern(job.previous, 2 * messages));
 }
 
-TEST_CASE("shutdown keeps a small device message that was sent, and fails one that still waits",
+TEST_CASE("shutdown keeps a sent message for a device receive, and fails a device send that still waits",
           "[device][staging][long-hold]") {
   const gpu::Use use;
   const gpu::Stream stream;
@@ -114,7 +110,7 @@ TEST_CASE("shutdown keeps a small device message that was sent, and fails one th
   const Array in(Memory::device, 2);
   Job job({.log_level = towline::LogLevel::off});
   job.warm_up();
-  job.world.send(out.all(), job.next).get();
+  job.world.send(pattern(1, 2), job.next).get();
   {
     towline::Promise<void> never;
     const gpu::Hold kernel(stream.get(), 20s);

@@ -38,36 +38,3 @@ TEST_CASE("an abort waits for every rank's answer, and spares a collective that 
   rank.hear({{.verb = Verb::held, .place = 1, .id = 1}});
   CHECK(code_of(barrier) == std::nullopt);
 }
-
-TEST_CASE("on a failed channel, a receive waits for a pushed message") {
-  LoneEngine rank;
-  std::byte buffer{};
-  const auto post = [&]() -> Request& {
-    Request& receive = rank.make(Kind::recv);
-    receive.out = {&buffer};
-    receive.signature.count = 1;
-    rank.engine.admit(receive);
-    rank.engine.turn();
-    return receive;
-  };
-  const auto got = [&](const Request& receive) { return code_of(receive) ? -1 : static_cast<int>(buffer); };
-  const std::array payloads{std::byte{7}, std::byte{8}};
-
-  const Request& first = post();
-  rank.hear({{.verb = Verb::rendezvous, .detail = static_cast<int>(Offer::unasked), .source = 1, .id = 1, .bytes = 1}});
-  rank.hear({.header = {.verb = Verb::eager, .source = 1, .bytes = 1}, .payload = &payloads[1]});
-  rank.hear(carrying({.verb = Verb::fail}, {Errc::aborted, "the report"}));
-  rank.pass(5s);
-  REQUIRE(!first.ready());
-
-  SECTION("and so keeps the order") {
-    rank.hear({.header = {.verb = Verb::fill, .id = 1, .bytes = 1}, .payload = payloads.data()});
-    CHECK(got(first) == 7);
-    CHECK(got(post()) == 8);
-  }
-  SECTION("until its sender is lost") {
-    rank.pass(6s);
-    CHECK(code_of(first) == Errc::peer_lost);
-    CHECK(got(post()) == 8);
-  }
-}

@@ -39,21 +39,21 @@ TEST_CASE("a receiver fetches a window at a time, and its channels take turns") 
   CHECK(held.count() == 0);
 }
 
-TEST_CASE("a pushed message repays its credit once, whether or not its payload has come") {
-  for (const bool filled : {false, true}) {
+TEST_CASE("a held message repays its credit once, whether or not that was repaid early") {
+  for (const bool early : {false, true}) {
     Parts parts({.credit_bytes = 1024});
     Credit credit(parts.context, parts.outbox);
     HeldMessages held(parts.context, credit);
-    const Envelope offer{{.verb = Verb::rendezvous, .detail = static_cast<int>(Offer::unasked), .id = 1, .bytes = 1}};
-    HeldMessage& message = held.hold(1, offer);
     const std::byte payload{7};
-    if (filled) held.fill(message, &payload);
+    const Envelope offer{.header = {.verb = Verb::eager, .bytes = 1}, .payload = &payload};
+    HeldMessage& message = held.hold(1, offer);
+    if (early) held.forgive(message);
     held.drop(message);
 
     const std::vector<Envelope> sent = parts.sent();
     REQUIRE(sent.size() == 1);
     CHECK(sent[0].header.bytes == Credit::cost_of(offer));
     CHECK(parts.context.counters.bytes_held == 0);
-    CHECK(held.find(1, 1) == nullptr);
+    CHECK(held.count() == 0);
   }
 }

@@ -19,7 +19,7 @@ TEST_CASE("a transfer's route follows from its size, its memory and the other en
     transfer.from = on_device;
     CHECK(sending_route(transfer, config, true) == Route::staged);
     --transfer.bytes;
-    CHECK(sending_route(transfer, config, true) == Route::pushed);
+    CHECK(sending_route(transfer, config, true) == Route::staged);
     CHECK(sending_route(transfer, config, false) == Route::staged);
     transfer.request->behind = &parts.make(Kind::all_reduce);
     CHECK(sending_route(transfer, config, true) == Route::undecided);
@@ -35,7 +35,6 @@ TEST_CASE("a transfer's route follows from its size, its memory and the other en
       return receiving_route(transfer, config, &header);
     };
     CHECK(offered(Offer::not_yet) == Route::undecided);
-    CHECK(offered(Offer::unasked) == Route::undecided);
     CHECK(offered(Offer::envelope_or_chunks) == Route::fetched);
     CHECK(offered(Offer::chunks) == Route::chunks);
     transfer.to = on_device;
