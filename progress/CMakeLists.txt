@@ -1,11 +1,10 @@
 # From the lowest layer up, so that a file cannot lean on a header that only a higher one brought into its unit.
 towline_add_sources(engine
   base/threads.cpp
-  wire/envelope.cpp
   transport/outbox.cpp transport/mpi/mpi_transport.cpp transport/shm/shm_transport.cpp
   request/chain.cpp request/inbox.cpp request/lifecycle.cpp request/request_pool.cpp
   transfer/chunks.cpp transfer/receiver.cpp transfer/sender.cpp
-  operations/collectives.cpp operations/gates.cpp operations/matcher.cpp operations/mpi_calls.cpp
+  operations/collectives.cpp operations/gates.cpp operations/matcher.cpp
   operations/point_to_point.cpp
   membership/liveness.cpp outcomes/failures.cpp outcomes/agreement.cpp shutdown/termination.cpp
   shutdown/shutdown.cpp reporting/inquiries.cpp outcomes/watchdog.cpp

@@ -8,10 +8,10 @@ bool Engine::turn() {
   // What was just admitted leaves before its sends are completed, and before the poll, which may take a while.
   outbox_.flush();
   bool worked = gates_.poll();
-  worked |= deliver();
+  worked |= advance_woken();
   outbox_.flush();
 
-  worked |= transport_.poll(dispatch_);
+  worked |= network_.transport.poll(listener_);
   worked |= mpi_calls_.poll();
   deliver_faults();
   watchdog_.poll();
@@ -22,95 +22,101 @@ bool Engine::turn() {
     survey_.poll();
   }
   if (!shutdown_.over()) liveness_.poll();
-  if (liveness_.take_news()) review_losses();
+  deliver_faults();
   worked |= closing_.poll();
   if (shutdown_.is_due()) shutdown_.poll(!agreement_.idle() || !failures_.idle());
-  worked |= deliver();
+  worked |= advance_woken();
   worked |= chunks_.pump();
   worked |= sender_.pump();
-  worked |= deliver();
+  worked |= advance_woken();
   outbox_.flush();
 
   trace_.poll(context_.now);
-  if (!transport_.error) woke_someone_ |= lifecycle_.publish();
+  if (!context_.fatal_error) woke_someone_ |= lifecycle_.publish();
   return worked;
 }
 
-/// Hands up what the parts have queued. A request's faults go first, so none completes with a transfer running.
-bool Engine::deliver() {
+/// A request's faults go first, so none completes with a transfer running. Returns whether any had been woken.
+bool Engine::advance_woken() {
   bool any = false;
   for (deliver_faults(); !lifecycle_.awake.empty(); deliver_faults()) {
     any = true;
     Request& request = take_front(lifecycle_.awake);
-    const bool over =
-        request.run != nullptr ? request.open == 0 && collectives_.advance(request) : point_to_point_.advance(request);
-    if (!over && is_receive(request.kind())) watchdog_.watch_again(request);
-    if (!over || (request.draining() && !Lifecycle::take_verdict(request))) continue;
-    if (!request.gated() || !trails(request)) complete(request);
+    if (!advance(request)) continue;
+    if (request.draining() && !Lifecycle::take_verdict(request)) continue;
+    if (!request.gated() || !await_predecessors(request)) complete(request);
   }
   return any;
 }
 
-/// For a request that is over though still gated. Returns whether it must wait for its predecessors.
-bool Engine::trails(Request& request) {
-  request.trails = has_predecessors_left(request);
-  if (!request.trails) return false;
-  if (request.behind == nullptr) request.gate_hook.unlink();
-  watchdog_.watch_trailing(request);
+/// Returns whether the request's own part is over, one way or the other.
+bool Engine::advance(Request& request) {
+  if (MessageRequest* message = request.as_message()) {
+    const bool over = point_to_point_.advance(*message);
+    if (!over && is_receive(request.kind())) watchdog_.watch_again(request);
+    return over;
+  }
+  if (request.buffer_users > 0) return false;
+  return request.as_running() == nullptr || collectives_.advance(*request.as_running());
+}
+
+/// For a request that is over though still gated. Returns whether it has any to wait for.
+bool Engine::await_predecessors(Request& request) {
+  request.gating.own_part_over = has_predecessors_left(request);
+  if (!request.gating.own_part_over) return false;
+  if (request.gating.behind == nullptr) request.gating.hook.unlink();
+  watchdog_.watch_predecessors(request);
   return true;
 }
 
 void Engine::notice(detail::State& state) {
   auto& request = static_cast<Request&>(state);
   if (!request.live_hook.is_linked()) return;  // It has ended, or `admit` has yet to see it.
-  if (request.urgency != Urgency::none) hurry(request);
-  if (request.trails) lifecycle_.wake(request);
-}
-
-void Engine::hurry(Request& request) {
-  watchdog_.hurry(request);
-  hurry_predecessors(request);
+  if (request.gating.urgency != Urgency::none) {
+    watchdog_.expedite(request);
+    expedite_predecessors(request);
+  }
+  if (request.gating.own_part_over) lifecycle_.wake(request);
 }
 
 void Engine::review_losses() {
   failures_.review_losses();
   agreement_.review_losses();
   shutdown_.review_losses();
-  deliver_faults();
 }
 
 void Engine::wind_down(const Fault& fault) {
-  const auto& [request, failure, steps_back] = fault;
-  if (is_point_to_point(request->kind())) point_to_point_.stop(fault);
-  if (request->run != nullptr) collectives_.stop(*request);
-  if (request->run != nullptr && failure) failures_.raise(request->channel_state(), request->sequence, *failure);
-  watchdog_.watch_failing(*request);
+  Request& request = *fault.request;
+  if (MessageRequest* message = request.as_message()) point_to_point_.stop(*message, fault);
+  if (CollectiveRequest* collective = request.as_running()) {
+    collectives_.stop(*collective);
+    if (fault.failure) failures_.raise(request.channel_state(), collective->sequence, *fault.failure);
+  }
+  watchdog_.watch_failing(request);
 }
 
 void Engine::admit(Request& request) {
-  if (request.state() == RequestState::cancelled) return take_cancelled(request);
-  if (row_of(request.kind()).family == Family::control) return obey(request);
-  request.behind = overlaps_.admit(channels_.bind(*request.channel), request);
+  const Family family = row_of(request.kind()).family;
+  if (family == Family::control) return run(static_cast<Command&>(request));
+  if (request.state() == RequestState::cancelled) return take_cancelled(*request.as_message());
+  if (context_.config.log_level == LogLevel::debug) log(request, "submitted");
+  request.gating.behind = overlaps_.admit(channels_.bind(*request.channel), request);
   const bool admitted = lifecycle_.admit(request);
   if (request.gated()) gates_.watch(request);
-  if (request.urgency != Urgency::none) request.inbox->signals()->post(detail::Watch(request));
+  if (request.gating.urgency != Urgency::none) request.inbox->signals()->post(detail::Watch(request));
   if (!admitted) return;
   if (request.refusal || request.channel_state().use != ChannelState::Use::open) {
     lifecycle_.fail(request, request.refusal ? *request.refusal : closed_here(request));
     return;
   }
-  if (request.late && !is_receive(request.kind())) {
-    lifecycle_.fail(request, came_after_shutdown(request));
-    return;
-  }
-  switch (row_of(request.kind()).family) {
+  switch (family) {
     case Family::send:
-      if (point_to_point_.send(request)) return lifecycle_.wake(request);
+      if (point_to_point_.send(static_cast<MessageRequest&>(request))) return lifecycle_.wake(request);
       break;
-    case Family::receive: point_to_point_.receive(request); break;
-    case Family::mpi_call: mpi_calls_.admit(request); break;
+    case Family::receive: point_to_point_.receive(static_cast<MessageRequest&>(request)); break;
+    case Family::mpi_call: mpi_calls_.admit(static_cast<MpiCallRequest&>(request)); break;
     default:
-      collectives_.admit(request);
+      collectives_.admit(static_cast<CollectiveRequest&>(request));
       deliver_faults();
       shutdown_.check_members(request.channel_state());
   }
@@ -118,84 +124,81 @@ void Engine::admit(Request& request) {
   deliver_faults();
 }
 
-void Engine::take_cancelled(Request& request) {
+void Engine::take_cancelled(MessageRequest& request) {
   if (request.ready()) return complete(request);
   point_to_point_.unpost(request);
   lifecycle_.withdraw(request);
 }
 
-void Engine::obey(Request& control) {
-  deliver();  // What was admitted before it, and is over, must count as such.
-  switch (EngineStatus now = status(); control.kind()) {
-    case Kind::abort: agreement_.abort(channels_.bind(*control.channel), control.text); break;
-    case Kind::close: closing_.close(channels_.bind(*control.channel)); break;
-    case Kind::forget: Closing::adopt(*control.channel); break;
-    default: (*control.call)(&now);
+void Engine::run(Command& command) {
+  advance_woken();  // What was admitted before it, and is over, must count as such.
+  switch (command.kind()) {
+    case Kind::abort: agreement_.abort(channels_.bind(*command.channel), command.text); break;
+    case Kind::close: closing_.close(channels_.bind(*command.channel)); break;
+    case Kind::forget: Closing::adopt(*command.channel); break;
+    default: (*command.look)(status());
   }
-  lifecycle_.answer(control);
+  lifecycle_.complete(command);
   deliver_faults();
 }
 
 void Engine::complete(Request& request) {
-  if (request.post_hook.is_linked()) point_to_point_.unpost(request);
+  MessageRequest* message = request.as_message();
+  if (message != nullptr) point_to_point_.unpost(*message);
   watchdog_.forget(request);
-  if (request.run != nullptr) {
-    meter_.note_collective(request);
-    collectives_.retire(request);
+  if (CollectiveRequest* collective = request.as_running()) {
+    meter_.note_collective(*collective);
+    collectives_.retire(*collective);
   }
   // Nothing can be behind a message that no collective has found pending.
-  if (request.indexed || is_collective(request.kind())) {
+  if (message != nullptr ? message->indexed : is_collective(request.kind())) {
     overlaps_.remove(request);
     gates_.release_followers(request);
   }
   if (trace_.enabled()) trace_.record_end(request);
+  if (context_.config.log_level == LogLevel::debug) log(request, outcome_of(request));
   lifecycle_.complete(request);
 }
 
-void Engine::dispatch(int peer, std::span<const std::byte> packet) {
+void Engine::log(const Request& request, std::string_view event) const {
+  context_.log.write(LogLevel::debug, fmt::format("at {}, {}: {}", seconds(context_.now), event, title(request)));
+}
+
+void Engine::take_packet(int peer, std::span<const std::byte> packet) {
   peers_.last_heard[peer] = context_.now;
-  if (packet.empty()) {
-    liveness_.note_expulsion(peer);
-    if (liveness_.take_news()) review_losses();
+  const auto take = [&]<class Envelope>(const Envelope& envelope, bool counted) {
+    if (counted) --peers_.balance[peer];
+    if (wire::IntroducesSender<Envelope>) peers_.meet(peer);
+    dispatch(peer, envelope);
+  };
+  // With faults delivered in between, no envelope or chunk meets a transfer that ought to have stopped.
+  for (deliver_faults(); !packet.empty() && !context_.fatal_error && !peers_.is_lost(peer); deliver_faults()) {
+    if (!wire::read(packet, take)) context_.fatal_error.set_malformed_packet(peer);
   }
-  for (Envelope envelope; !packet.empty() && !transport_.error && !peers_.is_lost(peer);) {
-    if (!parse(packet, envelope)) return transport_.reject_packet(peer);
-    if (!envelope.header.uncounted) --peers_.balance[peer];
-    peers_.note(peer, envelope.header);
-    deliver_faults();  // So no envelope meets a transfer that ought to have stopped.
-    switch (envelope.header.verb) {
-      using enum Verb;
-      // clang-format off
-      case eager: case rendezvous:
-        if (envelope.header.collective) {
-          collectives_.handle(peer, envelope);
-        } else {
-          point_to_point_.handle(peer, envelope);
-        }
-        break;
-      case withdraw: point_to_point_.withdraw(peer, envelope); break;
-      case ready: case fill: receiver_.handle(peer, envelope); break;
-      case recall: case recalled: recalls_.handle(peer, envelope.header); break;
-      case fetch: case pull: case receipt: case refuse: sender_.handle(peer, envelope); break;
-      case credit: credit_.earn(peer, envelope.header.bytes); break;
-      case question: case answer: watchdog_.handle(peer, envelope); break;
-      case survey: case snapshot: survey_.handle(peer, envelope); break;
-      case propose: case decline: case verdict: case fail: failures_.handle(peer, envelope); break;
-      case hold: case held: case release: agreement_.handle(peer, envelope); break;
-      case close: closing_.handle(peer, envelope.header); break;
-      case ping: case pong: case lost: liveness_.handle(peer, envelope); break;
-      case done: case drain: case balance: case bye: termination_.handle(peer, envelope.header); break;
-      default: shutdown_.handle(peer, envelope);
-        // clang-format on
-    }
-    if (liveness_.take_news()) review_losses();
-  }
-  deliver_faults();  // Nor a chunk that comes next.
+}
+
+template <class Part, class Envelope>
+concept Handles = requires(Part& part, const Envelope& envelope) {
+  part.handle(0, envelope);
+};
+
+template <class Envelope, class... Parts>
+static void pass_to_handler(int peer, const Envelope& envelope, Parts&... parts) {
+  static_assert((int{Handles<Parts, Envelope>} + ...) == 1, "exactly one part must have handle(int, const Envelope&)");
+  const auto offer = [&]<class Part>(Part& part) {
+    if constexpr (Handles<Part, Envelope>) part.handle(peer, envelope);
+  };
+  (offer(parts), ...);
+}
+
+template <class Envelope>
+void Engine::dispatch(int peer, const Envelope& envelope) {
+  pass_to_handler(peer, envelope, credit_, sender_, receiver_, point_to_point_, collectives_, liveness_, survey_,
+                  failures_, agreement_, recalls_, watchdog_, termination_, shutdown_, closing_);
 }
 
 Activity Engine::activity() const {
-  const bool polls = !transport_.rings_doorbell() || !mpi_calls_.idle() || !trace_.idle() || !survey_.idle() ||
-                     (peers_.leaving && !shutdown_.over());
+  const bool polls = !mpi_calls_.idle() || !trace_.idle() || !survey_.idle() || (peers_.leaving && !shutdown_.over());
   return {.busy = busy(),
           .moving = chunks_.on_the_wire() || !sender_.idle(),
           .collective = !collectives_.idle(),
@@ -207,7 +210,7 @@ Activity Engine::activity() const {
 void Engine::fail_everything(const Failure& failure) {
   outbox_.close();
   failures_.fail_everything(failure);
-  deliver();
+  advance_woken();
   trace_.poll(context_.now);
   lifecycle_.publish();
 }
@@ -215,7 +218,8 @@ void Engine::fail_everything(const Failure& failure) {
 void Engine::stop_following() {
   channels_.each([this](ChannelState& channel) {
     for (Request& request : channel.live) {
-      if (request.follows) lifecycle_.fail(request, Error(Errc::shutdown, "its `follows` outlasted the runtime"));
+      if (request.gating.follows)
+        lifecycle_.fail(request, Error(Errc::shutdown, "its `follows` outlasted the runtime"));
     }
   });
 }

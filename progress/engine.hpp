@@ -15,16 +15,23 @@ struct Activity {
   bool collective;    ///< One is pending, whose other ranks may be waiting for this one's next step.
   bool ending;        ///< Its shutdown waits only for answers.
   Time since_opened;  ///< Since a transfer last began.
-  /// If all else that it waits for rings the doorbell: how long until its next alarm.
+  /// How long until its next alarm, unless it has more than its transport to poll.
   std::optional<Time> until_alarm;
+};
+
+/// All that an engine sees of the network.
+struct Network {
+  Transport& transport;
+  shm::Slots& slots;
+  MpiRequests* mpi = nullptr;  ///< Null if it does not run on MPI.
 };
 
 /// One rank's protocol. It composes the parts, lowest first, and turns them. It has no thread, and takes its time from
 /// the context: its owner calls `admit` and `turn`.
 class Engine {
  public:
-  Engine(Context& context, Transport& transport, ClosedChannels& closed)
-      : context_(context), transport_(transport), channels_(closed) {}
+  Engine(Context& context, const Network& network, ClosedChannels& closed)
+      : context_(context), network_(network), channels_(closed) {}
 
   void admit(Request& request);
   void notice(std::shared_ptr<Signal> signal) { gates_.notice(std::move(signal)); }
@@ -48,8 +55,12 @@ class Engine {
     return std::min(watchdog_.next_alarm(), shutdown_.over() ? never : liveness_.next_alarm());
   }
   [[nodiscard]] EngineStatus status() const {
-    return {
-        context_, channels_, lifecycle_.admitted, lifecycle_.pending, held_messages_.count(), liveness_.known_lost()};
+    return {.context = context_,
+            .channels = channels_,
+            .admitted = lifecycle_.admitted,
+            .pending = lifecycle_.pending,
+            .messages_held = held_messages_.count(),
+            .lost = liveness_.known_lost()};
   }
   /// Asks every rank how it is. A later turn calls `done`.
   void survey(Survey::Done done) { survey_.ask(std::move(done)); }
@@ -70,55 +81,64 @@ class Engine {
     return lifecycle_.pending > 0 || !agreement_.idle() || !failures_.idle() || !outbox_.idle() || !sender_.idle() ||
            !survey_.idle();
   }
-  void dispatch(int peer, std::span<const std::byte> packet);
+  void take_packet(int peer, std::span<const std::byte> packet);
+  template <class Envelope>
+  void dispatch(int peer, const Envelope& envelope);
+  /// Has the parts act on the losses and the faults that have been found. Until then, nothing else may happen.
   void deliver_faults() {
+    if (liveness_.take_news()) review_losses();
     for (; !lifecycle_.faults.empty(); lifecycle_.faults.pop_front()) wind_down(lifecycle_.faults.front());
   }
-  [[gnu::cold]] void wind_down(const Fault& fault);
-  bool deliver();
-  [[gnu::cold]] void obey(Request& control);
-  [[gnu::cold]] void take_cancelled(Request& request);
-  [[gnu::cold]] void hurry(Request& request);
-  bool trails(Request& request);
   [[gnu::cold]] void review_losses();
+  [[gnu::cold]] void wind_down(const Fault& fault);
+  bool advance_woken();
+  bool advance(Request& request);
+  bool await_predecessors(Request& request);
   void complete(Request& request);
+  [[gnu::cold]] void run(Command& command);
+  [[gnu::cold]] void take_cancelled(MessageRequest& request);
+  [[gnu::cold]] void log(const Request& request, std::string_view event) const;
 
   Context& context_;
-  Transport& transport_;
+  const Network network_;
   Peers peers_{context_};
-  Outbox outbox_{context_, transport_, peers_};
-
+  Outbox outbox_{context_, network_.transport, peers_};
   Channels channels_;
   Lifecycle lifecycle_{context_, channels_};
+  const Foundation foundation_{context_, peers_, outbox_, channels_, lifecycle_};
 
   Credit credit_{context_, outbox_};
   HeldMessages held_messages_{context_, credit_};
-  Sender sender_{context_, transport_, outbox_, credit_, lifecycle_};
-  Chunks chunks_{context_, transport_, peers_, outbox_, held_messages_, lifecycle_};
-  Receiver receiver_{context_, transport_, outbox_, held_messages_, chunks_, lifecycle_};
+  Sender sender_{foundation_, network_.transport, network_.slots, credit_};
+  Chunks chunks_{foundation_, network_.transport, network_.slots, held_messages_};
+  Receiver receiver_{foundation_, held_messages_, chunks_};
 
-  PointToPoint point_to_point_{context_, peers_, outbox_, channels_, lifecycle_, held_messages_, sender_, receiver_};
-  Collectives collectives_{context_, transport_, peers_, channels_, lifecycle_, held_messages_, sender_, receiver_};
+  PointToPoint point_to_point_{foundation_, held_messages_, sender_, receiver_};
+  Collectives collectives_{foundation_, network_.slots, held_messages_, sender_, receiver_};
   Overlaps overlaps_{collectives_};
-  MpiCalls mpi_calls_{transport_, lifecycle_};
-  Gates gates_{lifecycle_, sender_, receiver_, point_to_point_, overlaps_};
+  MpiCalls mpi_calls_{foundation_, network_.mpi};
+  Gates gates_{foundation_, sender_, receiver_, point_to_point_, overlaps_};
+
+  Liveness liveness_{context_, peers_, network_.transport, outbox_};
 
   Trace trace_{context_.config.trace, context_.rank, context_.log};
-  Liveness liveness_{context_, peers_, transport_, outbox_};
-  Failures failures_{context_, peers_, outbox_, channels_, lifecycle_, point_to_point_, collectives_, liveness_};
-  Agreement agreement_{context_, outbox_, channels_, collectives_, liveness_, failures_};
-  Recalls recalls_{context_, outbox_, lifecycle_, held_messages_, point_to_point_, liveness_};
   Meter meter_{context_};
-  Survey survey_{context_, peers_, outbox_, channels_, lifecycle_, collectives_, meter_};
-  Inquiries inquiries_{context_, peers_, outbox_, channels_, held_messages_, sender_, collectives_};
-  Watchdog watchdog_{context_, lifecycle_, point_to_point_, liveness_, inquiries_,
-                     recalls_, agreement_, survey_,         trace_};
-  Termination termination_{context_, peers_, outbox_, liveness_};
-  Shutdown shutdown_{context_,        peers_,       outbox_,   channels_, lifecycle_,
-                     point_to_point_, collectives_, liveness_, failures_, termination_};
-  Closing closing_{outbox_, channels_, point_to_point_, collectives_, failures_, shutdown_};
+  Survey survey_{foundation_, collectives_, meter_};
+  Inquiries inquiries_{foundation_, held_messages_, sender_, collectives_};
+  LateReports late_reports_{context_, survey_, trace_};
 
-  const Transport::Deliver dispatch_ = [this](int peer, std::span<const std::byte> packet) { dispatch(peer, packet); };
+  Failures failures_{foundation_, point_to_point_, collectives_};
+  Agreement agreement_{foundation_, collectives_, failures_};
+  Recalls recalls_{foundation_, held_messages_, point_to_point_};
+  Watchdog watchdog_{foundation_, point_to_point_, liveness_, inquiries_, late_reports_, recalls_, agreement_};
+
+  Termination termination_{context_, peers_, outbox_, liveness_};
+  Shutdown shutdown_{foundation_, point_to_point_, collectives_, failures_, termination_};
+  Closing closing_{foundation_, point_to_point_, collectives_, failures_, shutdown_};
+
+  const Transport::Listener listener_{
+      .on_packet = [this](int peer, std::span<const std::byte> packet) { take_packet(peer, packet); },
+      .on_expulsion = [this](int peer) { liveness_.note_expulsion(peer); }};
   bool woke_someone_ = false;
 };
 

@@ -27,7 +27,7 @@ bool is_awaited() { return yielding_waiters.load(std::memory_order_relaxed) > 0;
 
 }  // namespace
 
-Pacer::Pacer(const Config& config, Inbox& inbox, Transport& transport, const StatusDesk& desk)
+Pacer::Pacer(const Config& config, Inbox& inbox, shm::ShmTransport& transport, const StatusDesk& desk)
     : config_(config), inbox_(inbox), transport_(transport), desk_(desk) {
   cpu_set_t cpus;
   shares_only_core_ = config.progress_cpu < 0 && sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1;
@@ -51,7 +51,8 @@ void Pacer::wait(const Activity& engine, Time now) {
   // Yielding to a thread that only waits for the reply would cost two context switches.
   if (config_.spin || (idle < keep_core && (awaited || beside_compute || (computing_ && engine.busy)))) return;
   if (idle < stay_awake && !computing_ && !beside_compute) return yielder_.yield(now);
-  sleep(engine.until_alarm ? std::min(*engine.until_alarm, longest_sleep) : time_to_poll(engine, idle, beside_compute));
+  if (engine.until_alarm && transport_.rings_doorbell()) return sleep(std::min(*engine.until_alarm, longest_sleep));
+  sleep(time_to_poll(engine, idle, beside_compute));
 }
 
 Time Pacer::time_to_poll(const Activity& engine, Time idle, bool beside_compute) const {

@@ -4,6 +4,7 @@
 #include "progress/engine.hpp"
 #include "progress/request/inbox.hpp"
 #include "progress/status_desk.hpp"
+#include "progress/transport/shm/shm_transport.hpp"
 
 namespace towline {
 
@@ -12,7 +13,7 @@ namespace towline {
 /// yield, and wakes as seldom as it can. If all that it waits for rings the doorbell, it sleeps until then.
 class Pacer {
  public:
-  Pacer(const Config& config, Inbox& inbox, Transport& transport, const StatusDesk& desk);
+  Pacer(const Config& config, Inbox& inbox, shm::ShmTransport& transport, const StatusDesk& desk);
 
   void worked() { last_work_ = steady_now(); }
   /// Someone's future has become ready.
@@ -26,7 +27,7 @@ class Pacer {
 
   const Config& config_;
   Inbox& inbox_;
-  Transport& transport_;
+  shm::ShmTransport& transport_;
   const StatusDesk& desk_;
   bool shares_only_core_;
   Time last_work_ = steady_now();

@@ -9,7 +9,7 @@
 
 #include "progress/pacer.hpp"
 #include "progress/transport/mpi/mpi_transport.hpp"
-#include "progress/transport/shm/shm_transport.hpp"
+#include "progress/transport/mpi/program_requests.hpp"
 
 namespace towline {
 namespace {
@@ -25,21 +25,27 @@ constexpr bool audits = false;
 constexpr bool audits = true;
 #endif
 
-/// An engine with all that it runs on.
-struct Stack {
-  Stack(const Config& config, const Launch& launch, ClosedChannels& closed, const Log& log)
-      : mpi(launch.communicator, launch.hosts, launch.rank, Outbox::packet_bytes(config), config.link),
-        transport(mpi, launch.node, static_cast<int>(launch.hosts.size()), Outbox::packet_bytes(config)),
-        context{config, launch.rank, static_cast<int>(launch.hosts.size()), log, launch.hosts, {}, launch.processes},
-        engine(context, transport, closed) {}
+}  // namespace
 
+/// An engine with all that it runs on.
+struct ProgressThread::Stack {
+  Stack(const Config& config, const Launch& launch, ClosedChannels& closed, const Log& log)
+      : context{.config = config,
+                .rank = launch.rank,
+                .size = static_cast<int>(launch.hosts.size()),
+                .log = log,
+                .hosts = launch.hosts,
+                .processes = launch.processes},
+        mpi(context, launch.communicator, Outbox::packet_bytes(config)),
+        transport(context, mpi, launch.node, Outbox::packet_bytes(config)),
+        engine(context, {transport, transport.slots(), &program_requests}, closed) {}
+
+  Context context;
   MpiTransport mpi;
   shm::ShmTransport transport;
-  Context context;
+  ProgramRequests program_requests{context.fatal_error};
   Engine engine;
 };
-
-}  // namespace
 
 ProgressThread::ProgressThread(const Config& config, const Launch& launch, Inbox& inbox, ClosedChannels& closed,
                                const Log& log)
@@ -52,10 +58,9 @@ void ProgressThread::run(const Launch& launch, ClosedChannels& closed) {
   pin();
 
   auto stack = std::make_unique<Stack>(config_, launch, closed, log_);
-  auto& [mpi, transport, context, engine] = *stack;
+  Engine& engine = stack->engine;
   try {
-    loop(engine, context, transport,
-         [&] { return stack->engine.over() || abandoned_.load(std::memory_order_relaxed); });
+    loop(*stack, [&] { return engine.over() || abandoned_.load(std::memory_order_relaxed); });
     save_status(engine);
     if (abandoned_) {
       engine.record_unfinished("abandoned");
@@ -63,10 +68,10 @@ void ProgressThread::run(const Launch& launch, ClosedChannels& closed) {
       abandoned_ = false;
       for (;;) pause();
     }
-    transport.close();
-    const bool buffers_free = mpi.close();
-    if (transport.error) throw Fatal(*transport.error);
-    linger(engine, context, transport);
+    stack->transport.close();
+    const bool buffers_free = stack->mpi.close();
+    if (stack->context.fatal_error) throw Fatal(stack->context.fatal_error.text);
+    linger(*stack);
     if (buffers_free) return;
     // MPI still has packets to or from a lost rank, so their memory is never freed.
     engine.record_unfinished({});
@@ -77,17 +82,18 @@ void ProgressThread::run(const Launch& launch, ClosedChannels& closed) {
     log_.last_words(fmt::format("{}{}\nAborting the job.", preface, error.what()));
   }
   engine.record_unfinished("aborted");
-  mpi.abort();
+  stack->mpi.abort();
 }
 
-void ProgressThread::linger(Engine& engine, Context& context, Transport& transport) {
+void ProgressThread::linger(Stack& stack) {
+  Engine& engine = stack.engine;
   if (engine.status().messages_held > 0) engine.record_unfinished({});  // Otherwise its end writes the trace.
   {
     const std::lock_guard lock(mutex_);
     lingers_ = engine.status().messages_held > 0;
     saved_.notify_all();
   }
-  loop(engine, context, transport, [&] {
+  loop(stack, [&] {
     save_status(engine);
     if (engine.status().messages_held == 0) inbox_.seal();
     if (inbox_.finished()) engine.stop_following();
@@ -110,11 +116,13 @@ void ProgressThread::stop() {
   std::call_once(joined_, [this] { thread_.join(); });
 }
 
-void ProgressThread::loop(Engine& engine, Context& context, Transport& transport, const std::function<bool()>& done) {
+void ProgressThread::loop(Stack& stack, const std::function<bool()>& done) {
+  Engine& engine = stack.engine;
+  Context& context = stack.context;
   Time last_turn = steady_now();
   Config pace = config_;
   pace.spin &= !engine.over();
-  Pacer pacer(pace, inbox_, transport, desk_);
+  Pacer pacer(pace, inbox_, stack.transport, desk_);
   for (std::uint64_t turns = 1; !done(); ++turns) {
     const Time now = steady_now();
     context.now += std::min(now - std::exchange(last_turn, now), longest_turn);
@@ -124,7 +132,7 @@ void ProgressThread::loop(Engine& engine, Context& context, Transport& transport
     worked |= engine.turn();
     const EngineStatus status = engine.status();
     inbox_.set_finished(status.admitted - status.pending);
-    if (transport.error) collapse(engine, *transport.error);
+    if (context.fatal_error) collapse(engine, context.fatal_error.text);
     if (audits && turns % std::bit_ceil(status.pending + status.channels.size()) == 0) engine.audit();
 
     // The next link of a chain goes before a waiter, which most likely waits for the chain's end.

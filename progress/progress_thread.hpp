@@ -15,12 +15,10 @@
 #include "progress/request/inbox.hpp"
 #include "progress/status_desk.hpp"
 #include "progress/transport/shm/segment.hpp"
-#include "progress/transport/transport.hpp"
 
 namespace towline {
 
 class Engine;
-struct Context;
 
 /// What start-up has found out about the job.
 struct Launch {
@@ -58,10 +56,12 @@ class ProgressThread {
   [[nodiscard]] LastStatus last_status() const;
 
  private:
+  struct Stack;
+
   void run(const Launch& launch, ClosedChannels& closed);
   /// Throws `Fatal`.
-  void loop(Engine& engine, Context& context, Transport& transport, const std::function<bool()>& done);
-  void linger(Engine& engine, Context& context, Transport& transport);
+  void loop(Stack& stack, const std::function<bool()>& done);
+  void linger(Stack& stack);
   bool admit(Engine& engine);
   [[noreturn]] void collapse(Engine& engine, const std::string& error);
   void pin() const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 
 #include <towline/runtime.hpp>
 
@@ -12,7 +13,19 @@
 
 namespace towline {
 
-/// What all the parts of one engine share. It has no behaviour, and leads to no part. Only the engine's thread uses it.
+/// The first error after which an engine cannot go on. Whoever meets one records it and returns, so that no step is
+/// left halfway, and the engine's owner ends the job after the turn.
+struct FatalError {
+  explicit operator bool() const { return !text.empty(); }
+  void set(std::string cause) {
+    if (text.empty()) text = std::move(cause);
+  }
+  void set_malformed_packet(int peer) { set("rank " + std::to_string(peer) + " sent a malformed packet"); }
+
+  std::string text;
+};
+
+/// What all the parts of one engine share. It leads to no part. Only the thread that turns the engine uses it.
 struct Context {
   std::pmr::polymorphic_allocator<> allocator() { return &memory; }
 
@@ -26,6 +39,7 @@ struct Context {
   Time now{};                                    ///< The engine's owner sets it before each turn.
   Counters counters{};
   Recycler memory{};
+  FatalError fatal_error{};
 };
 
 }  // namespace towline

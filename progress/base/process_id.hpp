@@ -8,6 +8,7 @@ namespace towline {
 struct ProcessId {
   std::string host;
   int pid = 0;
+  void fields(auto& visit) { visit(host, pid); }
 };
 
 }  // namespace towline

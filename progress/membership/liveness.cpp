@@ -4,20 +4,20 @@
 
 namespace towline {
 
-void Liveness::add_need(int peer) {
-  if (peer == context_.rank || peers_.is_lost(peer)) return;
-  if (watches_.empty()) last_look_ = context_.now;
-  ++watches_.try_emplace(peer, Watch{.since = context_.now, .ponged = context_.now}).first->second.needs;
-}
-
-void Liveness::drop_need(int peer) {
-  const auto found = watches_.find(peer);
-  if (found != watches_.end() && --found->second.needs == 0) watches_.erase(found);
-}
-
 bool Liveness::is_in_doubt(int peer) const {
-  const auto found = watches_.find(peer);
-  return found != watches_.end() && found->second.pong_due && context_.now - found->second.pinged > tick_;
+  return pings_.contains(peer) && context_.now - pings_.at(peer).asked > tick_;
+}
+
+void Liveness::update_probes() {
+  std::erase_if(probes_, [this](const auto& probe) {
+    const bool needed = peers_.needed.contains(probe.first) && !peers_.is_lost(probe.first);
+    if (!needed) pings_.close(probe.first);
+    return !needed;
+  });
+  for (const auto& [peer, count] : peers_.needed) {
+    if (peer == context_.rank || peers_.is_lost(peer)) continue;
+    probes_.try_emplace(peer, Probe{.since = context_.now, .answered = context_.now});
+  }
 }
 
 void Liveness::look_at_peers() {
@@ -26,17 +26,16 @@ void Liveness::look_at_peers() {
   const Time last_look = std::exchange(last_look_, context_.now);
   const Time passed = std::min(context_.now - last_look, 2 * tick_);
 
+  update_probes();
   std::vector<int> silent;
-  for (auto& [peer, watch] : watches_) {
-    const bool quiet = watch.pong_due && !peers_.heard_since(peer, last_look);
-    watch.silence = quiet ? watch.silence + passed : Time{};
-    if (quiet && watch.silence >= limit) silent.push_back(peer);
+  for (auto& [peer, probe] : probes_) {
+    const bool pong_due = pings_.contains(peer);
+    const bool quiet = pong_due && !peers_.heard_since(peer, last_look);
+    probe.silence = quiet ? probe.silence + passed : Time{};
+    if (quiet && probe.silence >= limit) silent.push_back(peer);
     // A peer that has long kept answering is pinged less often.
-    const Time interval = std::clamp<Time>((context_.now - watch.since) / 16, tick_, 10 * tick_);
-    if (watch.pong_due || context_.now - watch.ponged < interval) continue;
-    watch.pong_due = true;
-    watch.pinged = context_.now;
-    outbox_.post_even_if_closed(peer, {{.verb = Verb::ping, .id = static_cast<std::uint64_t>(watch.pinged.count())}});
+    const Time interval = std::clamp<Time>((context_.now - probe.since) / 16, tick_, 10 * tick_);
+    if (!pong_due && context_.now - probe.answered >= interval) pings_.ask(pings_.open(peer), peer, wire::Ping{});
   }
   for (const int peer : silent) find_lost(peer);
 }
@@ -47,23 +46,17 @@ void Liveness::find_lost(int peer) {
   for (int other = 0; other < context_.size; ++other) tell_losses(other);
 }
 
-void Liveness::handle(int peer, const Envelope& envelope) {
-  const Header& header = envelope.header;
-  if (header.verb == Verb::ping) outbox_.post_even_if_closed(peer, {{.verb = Verb::pong, .id = header.id}});
-  if (header.verb == Verb::pong) note_pong(peer, Time(header.id));
-  if (header.verb != Verb::lost) return;
-  if (header.place >= peers_.presence.size()) return transport_.reject_packet(peer);
-  const auto rank = static_cast<int>(header.place);
-  if (peers_.is_lost(rank)) return;
-  learn(rank, std::string(envelope.text));
-  for (const int other : peers_.met) tell_losses(other);
+void Liveness::handle(int peer, const wire::Pong& pong) {
+  if (pings_.take_answer(peer, pong.query) == nullptr) return;
+  pings_.close(peer);
+  probes_.at(peer).answered = context_.now;
 }
 
-void Liveness::note_pong(int peer, Time pinged) {
-  const auto found = watches_.find(peer);
-  if (found == watches_.end() || found->second.pinged != pinged) return;
-  found->second.pong_due = false;
-  found->second.ponged = context_.now;
+void Liveness::handle(int peer, const wire::Lost& lost) {
+  if (lost.world_rank < 0 || lost.world_rank >= context_.size) return context_.fatal_error.set_malformed_packet(peer);
+  if (peers_.is_lost(lost.world_rank)) return;
+  learn(lost.world_rank, std::string(lost.evidence));
+  for (const int other : peers_.met) tell_losses(other);
 }
 
 void Liveness::note_expulsion(int peer) {
@@ -77,16 +70,16 @@ void Liveness::learn(int rank, const std::string& evidence) {
   known_lost_.insert(rank);
   news_ = true;
   if (rank != context_.rank) {
-    notify(rank, rank, evidence);
+    outbox_.post(rank, wire::Lost{rank, evidence});
     cut_off(rank, evidence);
     outbox_.flush();
     transport_.expel(rank);
     return;
   }
-  peers_.outcast = true;
+  peers_.self_lost = true;
   for (int peer = 0; peer < context_.size; ++peer) {
     if (peer == rank || peers_.is_lost(peer)) continue;
-    notify(peer, rank, evidence);
+    outbox_.post(peer, wire::Lost{rank, evidence});
     cut_off(peer, evidence);
   }
 }
@@ -94,19 +87,14 @@ void Liveness::learn(int rank, const std::string& evidence) {
 void Liveness::cut_off(int peer, const std::string& evidence) {
   peers_.presence[peer] = Presence::lost;
   peers_.lost.emplace(peer, evidence);
-  watches_.erase(peer);
+  pings_.close(peer);
   transport_.disconnect(peer);
 }
 
 void Liveness::tell_losses(int peer) {
   if (peers_.lost.empty() || peer == context_.rank || peers_.is_lost(peer)) return;
   if (std::exchange(told_[peer], peers_.lost.size()) == peers_.lost.size()) return;
-  for (const auto& [rank, evidence] : peers_.lost) notify(peer, rank, evidence);
-}
-
-void Liveness::notify(int peer, int lost_rank, std::string_view evidence) {
-  const Header header{.verb = Verb::lost, .place = static_cast<std::uint64_t>(lost_rank)};
-  outbox_.post_even_if_closed(peer, {.header = header, .text = evidence});
+  for (const auto& [rank, evidence] : peers_.lost) outbox_.post(peer, wire::Lost{rank, evidence});
 }
 
 }  // namespace towline

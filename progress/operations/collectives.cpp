@@ -9,26 +9,31 @@ namespace towline {
 /// A round of an all-reduce touches six pieces of this size, which a second-level cache of 1 MiB holds.
 constexpr std::size_t cached_bytes = 128 << 10;
 
-static bool may_succeed(const ChannelState& channel, std::uint64_t sequence) {
-  return sequence == channel.succeeded && (channel.holds == 0 || sequence < channel.committed_until);
+static bool are_alike(const auto& one, const wire::CollectiveCall& other) {
+  return one.signature == other.signature && one.text == other.text;
 }
 
-void Collectives::admit(Request& request) {
+static bool may_succeed(const ChannelState& channel, std::uint64_t sequence) {
+  return sequence == channel.collectives.succeeded &&
+         (channel.collectives.open_votes == 0 || sequence < channel.collectives.committed_until);
+}
+
+void Collectives::admit(CollectiveRequest& request) {
   ChannelState& channel = request.channel_state();
-  if (channel.losses_seen != peers_.lost.size()) review_losses(channel);
-  request.sequence = channel.next_sequence++;
+  if (channel.absences.losses_seen != peers_.lost.size()) review_losses(channel);
+  request.sequence = channel.collectives.submitted++;
   Run& run = runs_.try_emplace({channel.id, request.sequence}, &context_.memory).first->second;
   ++pending_;
   run.request = &request;
   request.run = &run;
 
-  if (request.sequence >= channel.failed_from) {
+  if (request.sequence >= channel.failure.from) {
     lifecycle_.fail(request);
     return;
   }
-  if (channel.lost_member) return fail_for_loss(request);
-  for (const Link& link : run.early) {
-    if (!agrees(request, link.held->envelope)) return;
+  if (channel.absences.lost_member) return fail_for_loss(request);
+  for (const Run::EarlyCall& call : run.early_calls) {
+    if (!agrees(request, {.source = call.source, .signature = call.signature, .text = call.text})) return;
   }
   if (!request.gated()) lifecycle_.wake(request);
 }
@@ -44,7 +49,7 @@ const Placement* Collectives::placement_of(const Channel& channel) {
   return &*placement_;
 }
 
-void Collectives::prepare(Request& request) {
+void Collectives::prepare(CollectiveRequest& request) {
   const Channel& channel = *request.channel;
   const Kind kind = request.kind();
   Shape shape{.kind = kind,
@@ -57,7 +62,7 @@ void Collectives::prepare(Request& request) {
               .placement = placement_of(channel),
               .short_floats = reduces(kind) && rounds_to_short(request.signature.type, request.signature.op)};
   // Short rounds would stall a link, or a GPU's copies.
-  const auto local = [&](int member) { return transport_.is_cpu_neighbour(member); };
+  const auto local = [&](int member) { return slots_.is_cpu_neighbour(member); };
   if (shape.count > shape.small_count && std::ranges::all_of(*channel.members, local))
     shape.cached_count = std::min(cached_bytes, context_.config.chunk_bytes) / request.element_bytes;
   if (!request.counts.empty()) {
@@ -69,20 +74,18 @@ void Collectives::prepare(Request& request) {
   run.planned = true;
   run.began = context_.now;
   run.schedule = plan(shape, &context_.memory);
-  if (const std::size_t bytes =
-          run.schedule.wide_count * sizeof(float) + run.schedule.scratch_count * request.element_bytes;
-      bytes > 0) {
-    run.scratch = {static_cast<std::byte*>(context_.memory.allocate(bytes)), bytes};
-  }
+  const std::size_t bytes =
+      run.schedule.wide_count * sizeof(float) + run.schedule.scratch_count * request.element_bytes;
+  if (bytes > 0) run.scratch = {static_cast<std::byte*>(context_.memory.allocate(bytes)), bytes};
 }
 
-bool Collectives::advance(Request& request) {
+bool Collectives::advance(CollectiveRequest& request) {
   Run& run = *request.run;
   if (request.draining()) return true;
   TOWLINE_ASSERT(!request.gated());
   if (!run.planned) prepare(request);
   const std::span<const Step> steps = run.schedule.steps;
-  while (request.open == 0 && !request.draining()) {
+  while (request.buffer_users == 0 && !request.draining()) {
     if (run.next_step == steps.size()) return may_succeed(request.channel_state(), request.sequence);
     const auto rest = steps.subspan(run.next_step);
     const auto round = rest.first(
@@ -97,14 +100,14 @@ bool Collectives::advance(Request& request) {
   return false;
 }
 
-void Collectives::start(Request& request, const Step& step) {
+void Collectives::start(CollectiveRequest& request, const Step& step) {
   Run& run = *request.run;
   const auto at = [&](Place place) {
     if (step.count == 0) return Memory{};
     if (place.area == Area::wide) return Memory{run.scratch.data()} + place.offset * sizeof(float);
     const Memory base = place.area == Area::scratch
                             ? Memory{run.scratch.data()} + run.schedule.wide_count * sizeof(float)
-                            : (place.area == Area::in ? request.in : request.out);
+                            : (place.area == Area::in ? request.in : request.out).memory;
     return base + place.offset * request.element_bytes;
   };
   if (step.action == Step::Action::copy && at(step.from).pointer == at(step.to).pointer) return;
@@ -131,54 +134,59 @@ void Collectives::start(Request& request, const Step& step) {
     transfer.shares = step.shares;
   }
   const auto early = std::ranges::find(run.early, transfer.peer, [](const Link& link) { return link.held->peer; });
-  if (early == run.early.end() || !fits(transfer, early->held->envelope)) return;
+  if (early == run.early.end() || !fits(transfer, early->held->body)) return;
   HeldMessage& message = *early->held;
   early->hook.unlink();
   receiver_.start(transfer, message);
 }
 
-void Collectives::handle(int peer, const Envelope& envelope) {
-  ChannelState& channel = channels_[envelope.header.channel];
-  const std::uint64_t sequence = envelope.header.place;
-  if (hopeless(channel, sequence)) return held_messages_.pass(peer, envelope);
-  channel.heard_until = std::max(channel.heard_until, sequence + 1);
-  Run& run = runs_.try_emplace({channel.id, sequence}, &context_.memory).first->second;
-  if (run.request != nullptr && !agrees(*run.request, envelope)) return held_messages_.pass(peer, envelope);
+void Collectives::handle(int peer, const wire::CollectiveMessage& message) {
+  const auto& [call, body] = message;
+  ChannelState& channel = channels_[call.channel];
+  if (hopeless(channel, call.sequence)) return held_messages_.repay(peer, body);
+  channel.collectives.heard_until = std::max(channel.collectives.heard_until, call.sequence + 1);
+  Run& run = runs_.try_emplace({channel.id, call.sequence}, &context_.memory).first->second;
+  if (run.request == nullptr) {
+    if (run.early_calls.empty() || !are_alike(run.early_calls.back(), call))
+      run.early_calls.push_back({call.source, call.signature, std::pmr::string(call.text, &context_.memory)});
+  } else if (!agrees(*run.request, call)) {
+    return held_messages_.repay(peer, body);
+  }
 
   for (Transfer& transfer : run.transfers) {
     if (transfer.peer != peer || !transfer.open || transfer.outgoing || transfer.held != nullptr) continue;
-    if (!fits(transfer, envelope)) return held_messages_.pass(peer, envelope);
-    return receiver_.start(transfer, peer, envelope);
+    if (!fits(transfer, body)) return held_messages_.repay(peer, body);
+    return receiver_.start(transfer, peer, body);
   }
-  HeldMessage& held = held_messages_.hold(peer, envelope);
+  HeldMessage& held = held_messages_.hold(peer, body);
   held.links[0].held = &held;
   run.early.push_back(held.links[0]);
 }
 
-bool Collectives::agrees(Request& request, const Envelope& envelope) {
-  if (request.signature == envelope.signature && request.text == envelope.text) return true;
-  lifecycle_.fail(request, different_calls(request, envelope));
+bool Collectives::agrees(CollectiveRequest& request, const wire::CollectiveCall& call) {
+  if (are_alike(request, call)) return true;
+  lifecycle_.fail(request, different_calls(request, call));
   return false;
 }
 
-bool Collectives::fits(Transfer& transfer, const Envelope& envelope) {
-  if (transfer.bytes == envelope.header.bytes) return true;
-  lifecycle_.fail(*transfer.request, different_counts(transfer, envelope));
+bool Collectives::fits(Transfer& transfer, const wire::Body& body) {
+  if (transfer.bytes == body.bytes) return true;
+  lifecycle_.fail(*transfer.request, different_counts(*transfer.request->as_running(), transfer, body.bytes));
   return false;
 }
 
-void Collectives::stop(Request& request) {
+void Collectives::stop(CollectiveRequest& request) {
   for (Transfer& transfer : request.run->transfers) {
     if (!transfer.open) continue;
     if (transfer.outgoing) {
-      sender_.stop(transfer, nullptr);
+      sender_.stop(transfer);
     } else {
       receiver_.stop(transfer, nullptr);
     }
   }
 }
 
-void Collectives::retire(Request& request) {
+void Collectives::retire(CollectiveRequest& request) {
   Run& run = *std::exchange(request.run, nullptr);
   --pending_;
   while (!run.early.empty()) held_messages_.drop(*run.early.front().held);
@@ -186,49 +194,50 @@ void Collectives::retire(Request& request) {
   runs_.erase({request.channel->id, request.sequence});
 
   ChannelState& channel = request.channel_state();
-  TOWLINE_ASSERT(request.draining() || request.sequence == channel.succeeded);
+  TOWLINE_ASSERT(request.draining() || request.sequence == channel.collectives.succeeded);
   if (request.draining()) return;
-  ++channel.succeeded;
+  ++channel.collectives.succeeded;
   wake_oldest(channel);
 }
 
 void Collectives::wake_oldest(const ChannelState& channel) {
-  if (channel.succeeded == channel.next_sequence) return;
-  Request* next = find(channel.id, channel.succeeded);
+  if (channel.collectives.succeeded == channel.collectives.submitted) return;
+  CollectiveRequest* next = find(channel.id, channel.collectives.succeeded);
   if (next != nullptr && !next->gated()) lifecycle_.wake(*next);
 }
 
-Request* Collectives::find(std::uint64_t channel, std::uint64_t sequence) const {
+CollectiveRequest* Collectives::find(std::uint64_t channel, std::uint64_t sequence) const {
   const auto found = runs_.find({channel, sequence});
   return found != runs_.end() ? found->second.request : nullptr;
 }
 
 bool Collectives::hopeless(const ChannelState& channel, std::uint64_t sequence) const {
   return channel.dooms(sequence) ||
-         ((peers_.leaving || channel.use == ChannelState::Use::closed) && sequence >= channel.next_sequence);
+         ((peers_.leaving || channel.use == ChannelState::Use::closed) && sequence >= channel.collectives.submitted);
 }
 
 void Collectives::review_losses(ChannelState& channel) {
-  channel.losses_seen = peers_.lost.size();
+  channel.absences.losses_seen = peers_.lost.size();
   const std::vector<int>& members = *channel.opened->members;
   const auto lost = std::ranges::find_if(members, [this](int peer) { return peers_.is_lost(peer); });
-  if (channel.lost_member || lost == members.end()) return;
-  channel.lost_member = *lost;
+  if (channel.absences.lost_member || lost == members.end()) return;
+  channel.absences.lost_member = *lost;
   for (Request& request : channel.live) {
-    if (request.run != nullptr && !request.draining()) fail_for_loss(request);
+    if (request.as_running() != nullptr && !request.draining()) fail_for_loss(*request.as_running());
   }
   drop_orphans(channel);
 }
 
 /// Every rank learns of the loss for itself, so there is no report to agree on.
-void Collectives::fail_for_loss(Request& request) {
-  const Failure failure = needs_lost_rank(request, peers_.lost.at(request.channel_state().lost_member.value_or(0)));
+void Collectives::fail_for_loss(CollectiveRequest& request) {
+  const Failure failure =
+      needs_lost_rank(request, peers_.lost.at(request.channel_state().absences.lost_member.value_or(0)));
   request.error = std::make_exception_ptr(Error(failure.code, failure.text));
   lifecycle_.fail(request);
 }
 
 void Collectives::drop_orphans(const ChannelState& channel) {
-  for (std::uint64_t sequence = channel.next_sequence; sequence < channel.heard_until; ++sequence) {
+  for (std::uint64_t sequence = channel.collectives.submitted; sequence < channel.collectives.heard_until; ++sequence) {
     const auto found = runs_.find({channel.id, sequence});
     if (found == runs_.end() || !hopeless(channel, sequence)) continue;
     while (!found->second.early.empty()) held_messages_.drop(*found->second.early.front().held);

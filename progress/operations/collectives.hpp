@@ -3,16 +3,24 @@
 #include "progress/schedules/schedule.hpp"
 #include "progress/transfer/receiver.hpp"
 #include "progress/transfer/sender.hpp"
-#include "progress/transport/peers.hpp"
 
 namespace towline {
 
 /// One collective on this rank. It exists from its submission, or from its first message if that comes earlier.
 struct Run {
-  explicit Run(std::pmr::memory_resource* memory) : schedule{std::pmr::vector<Step>(memory)}, transfers(memory) {}
+  /// A peer's call, from a message that came before this rank had made its own.
+  struct EarlyCall {
+    int source = 0;
+    Signature signature;
+    std::pmr::string text;
+  };
 
-  Request* request = nullptr;
-  Links early;  ///< Messages that no step waits for yet.
+  explicit Run(std::pmr::memory_resource* memory)
+      : early_calls(memory), schedule{std::pmr::vector<Step>(memory)}, transfers(memory) {}
+
+  CollectiveRequest* request = nullptr;
+  Links early;                              ///< Messages that no step waits for yet.
+  std::pmr::vector<EarlyCall> early_calls;  ///< Each differs from the one before.
   bool planned = false;
   Time began{};  ///< When it was planned, and so could begin.
   Schedule schedule;
@@ -21,39 +29,41 @@ struct Run {
   std::span<std::byte> scratch;          ///< The wide area comes first.
 };
 
+inline bool has_running_collective(const ChannelState& channel) {
+  return std::ranges::any_of(channel.live, [](const Request& request) { return request.as_running() != nullptr; });
+}
+
+/// A message's transfer, or those of a collective's current round.
+inline std::span<const Transfer> transfers_of(const Request& request) {
+  if (const MessageRequest* message = request.as_message()) return {&message->transfer, 1};
+  if (const CollectiveRequest* collective = request.as_running()) return collective->run->transfers;
+  return {};
+}
+
 /// Runs every collective's schedule, and knows none of the algorithms. Any number run at once: a cap would deadlock
 /// ranks that fill it with different ones.
 ///
 /// Those of one channel succeed in order. After a rank has skipped one, later look-alikes pair up wrongly, and none of
 /// them may give its result before the mismatch is found.
-class Collectives {
+class Collectives : Foundation {
  public:
-  Collectives(Context& context, const Transport& transport, const Peers& peers, Channels& channels,
-              Lifecycle& lifecycle, HeldMessages& held_messages, Sender& sender, Receiver& receiver)
-      : context_(context),
-        transport_(transport),
-        peers_(peers),
-        channels_(channels),
-        lifecycle_(lifecycle),
-        held_messages_(held_messages),
-        sender_(sender),
-        receiver_(receiver),
-        runs_(&context.memory) {}
+  Collectives(const Foundation& foundation, const shm::Slots& slots, HeldMessages& held_messages, Sender& sender,
+              Receiver& receiver)
+      : Foundation(foundation), slots_(slots), held_messages_(held_messages), sender_(sender), receiver_(receiver) {}
 
-  void admit(Request& request);
+  void admit(CollectiveRequest& request);
   /// Starts rounds until one has to wait. Returns whether the collective is over, one way or the other.
-  bool advance(Request& request);
+  bool advance(CollectiveRequest& request);
   /// Winds down one that has failed. Its peers hear through the channel.
-  void stop(Request& request);
-  void retire(Request& request);
+  void stop(CollectiveRequest& request);
+  void retire(CollectiveRequest& request);
   /// The channel's oldest pending collective may now be free to succeed.
   void wake_oldest(const ChannelState& channel);
-  /// Takes an eager or rendezvous message.
-  void handle(int peer, const Envelope& envelope);
-  /// Fails the channel, and returns false, if the signature in a peer's envelope differs from the request's.
-  bool agrees(Request& request, const Envelope& envelope);
+  void handle(int peer, const wire::CollectiveMessage& message);
+  /// Fails the channel, and returns false, if a peer's call differs from the request's.
+  bool agrees(CollectiveRequest& request, const wire::CollectiveCall& call);
   [[nodiscard]] bool idle() const { return pending_ == 0; }
-  [[nodiscard]] Request* find(std::uint64_t channel, std::uint64_t sequence) const;
+  [[nodiscard]] CollectiveRequest* find(std::uint64_t channel, std::uint64_t sequence) const;
   /// Fails the collectives of an opened channel, now and from now on, if one of its ranks is lost.
   void review_losses(ChannelState& channel);
   /// Frees the channel's messages for collectives that this rank will never run, having failed, closed or left.
@@ -61,22 +71,18 @@ class Collectives {
 
  private:
   const Placement* placement_of(const Channel& channel);
-  void prepare(Request& request);
-  void fail_for_loss(Request& request);
-  void start(Request& request, const Step& step);
-  bool fits(Transfer& transfer, const Envelope& envelope);
+  void prepare(CollectiveRequest& request);
+  void fail_for_loss(CollectiveRequest& request);
+  void start(CollectiveRequest& request, const Step& step);
+  bool fits(Transfer& transfer, const wire::Body& body);
   [[nodiscard]] bool hopeless(const ChannelState& channel, std::uint64_t sequence) const;
 
-  Context& context_;
-  const Transport& transport_;
-  const Peers& peers_;
-  Channels& channels_;
-  Lifecycle& lifecycle_;
+  const shm::Slots& slots_;
   HeldMessages& held_messages_;
   Sender& sender_;
   Receiver& receiver_;
-  std::pmr::unordered_map<Key, Run, KeyHash> runs_;  ///< By channel and sequence number.
-  std::shared_ptr<const std::vector<int>> placed_;   ///< The ranks of the last collective, which most channels share.
+  std::pmr::unordered_map<Key, Run, KeyHash> runs_{&context_.memory};  ///< By channel and sequence number.
+  std::shared_ptr<const std::vector<int>> placed_;  ///< The ranks of the last collective, which most channels share.
   std::optional<Placement> placement_;
   std::size_t pending_ = 0;
 };

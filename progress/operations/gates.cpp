@@ -6,15 +6,16 @@
 namespace towline {
 
 void Gates::line_up(Request& request) {
-  if (request.behind != nullptr) return request.behind->followers.push_back(request);
-  if (request.waits_for_gpu() && !request.draining() && !request.trails) fresh_.push_back(request);
+  if (request.gating.behind != nullptr) return request.gating.behind->gating.followers.push_back(request.gating);
+  if (request.gating.waits_for_gpu() && !request.draining() && !request.gating.own_part_over)
+    fresh_.push_back(request.gating);
 }
 
 void Gates::watch(Request& request) {
   line_up(request);
-  if (!request.follows) return;
-  request.follows->request = &request;
-  if (request.follows->arrived) due_.push_back(request.follows);
+  if (!request.gating.follows) return;
+  request.gating.follows->request = &request;
+  if (request.gating.follows->arrived) due_.push_back(request.gating.follows);
 }
 
 void Gates::notice(std::shared_ptr<Signal> signal) {
@@ -25,7 +26,7 @@ void Gates::notice(std::shared_ptr<Signal> signal) {
 void Gates::take_signals() {
   for (const std::shared_ptr<Signal>& signal : due_) {
     Request* request = signal->request;
-    if (request == nullptr || request->draining() || request->trails) continue;
+    if (request == nullptr || request->draining() || request->gating.own_part_over) continue;
     if (signal->failure) {
       // A receive behind an operation that was given up is likely to be tried again, so its sender goes on waiting.
       const Errc code = signal->failure->code;
@@ -37,7 +38,7 @@ void Gates::take_signals() {
         fail(*request, cause);
       }
     } else {
-      request->follows.reset();
+      request->gating.follows.reset();
       go_on(*request);
     }
   }
@@ -45,12 +46,12 @@ void Gates::take_signals() {
 }
 
 void Gates::release_followers(Request& ended) {
-  while (!ended.followers.empty()) {
-    Request& next = take_front(ended.followers);
-    next.behind = overlaps_.next_after(ended, next);
+  while (!ended.gating.followers.empty()) {
+    Request& next = Request::of(take_front(ended.gating.followers));
+    next.gating.behind = overlaps_.next_after(ended, next);
     line_up(next);
-    if (next.urgency != Urgency::none) hurry_predecessors(next);
-    if (next.trails) {
+    if (next.gating.urgency != Urgency::none) expedite_predecessors(next);
+    if (next.gating.own_part_over) {
       lifecycle_.wake(next);
     } else if (!next.draining()) {
       go_on(next);
@@ -65,7 +66,7 @@ bool Gates::poll() {
   if (any) take_signals();
   if (fresh_.empty() && tested_.empty()) return any;
   if (const std::uint64_t news = gate_news.load(); news != news_) {
-    while (!tested_.empty() && test(tested_.front())) any = true;
+    while (!tested_.empty() && test(Request::of(tested_.front()))) any = true;
     if (fresh_.empty()) {
       fresh_.swap(tested_);
       news_ = news;
@@ -74,7 +75,7 @@ bool Gates::poll() {
     }
   }
   for (int misses = 0; misses < most_misses && !fresh_.empty();) {
-    if (test(fresh_.front())) {
+    if (test(Request::of(fresh_.front()))) {
       any = true;
     } else {
       tested_.push_back(take_front(fresh_));
@@ -87,16 +88,16 @@ bool Gates::poll() {
 /// Returns whether the request has left the lists.
 bool Gates::test(Request& request) {
   try {
-    while (request.waits_for_gpu()) {
-      if (!request.gates[0]->fired()) return false;
-      request.gates[0].reset();
-      std::rotate(request.gates.begin(), request.gates.begin() + 1, request.gates.end());
+    while (request.gating.waits_for_gpu()) {
+      if (!request.gating.gates[0]->fired()) return false;
+      request.gating.gates[0].reset();
+      std::rotate(request.gating.gates.begin(), request.gating.gates.begin() + 1, request.gating.gates.end());
     }
   } catch (const Error& error) {
     fail(request, error);
     return true;
   }
-  request.gate_hook.unlink();
+  request.gating.hook.unlink();
   go_on(request);
   return true;
 }
@@ -104,15 +105,16 @@ bool Gates::test(Request& request) {
 void Gates::fail(Request& request, const Error& cause) {
   const bool unmatched = request.posted();
   if (lifecycle_.fail(request, cause) && unmatched)
-    point_to_point_.leave_tombstone(request, failed_here(request, cause));
+    point_to_point_.leave_tombstone(*request.as_message(), failed_here(request, cause));
 }
 
-/// Unless something else still holds it back.
+/// Unless something else still gates it.
 void Gates::go_on(Request& request) {
   if (request.gated()) return;
   lifecycle_.ungate(request);
-  if (request.run != nullptr) lifecycle_.wake(request);
-  Transfer& transfer = request.transfer;
+  if (request.as_running() != nullptr) lifecycle_.wake(request);
+  if (request.as_message() == nullptr) return;
+  Transfer& transfer = request.as_message()->transfer;
   if (!transfer.open) return;
   if (transfer.outgoing) {
     sender_.gate_fired(transfer);

@@ -5,13 +5,13 @@
 
 namespace towline {
 
-/// Holds requests back from their buffers. It is told when an earlier operation or a followed future ends, and it
-/// looks through the GPUs' gates when one has fired.
-class Gates {
+/// Keeps requests from their buffers until those are ready. It is told when an earlier operation or a followed future
+/// ends, and it looks through the GPUs' gates when one has fired.
+class Gates : Foundation {
  public:
-  Gates(Lifecycle& lifecycle, Sender& sender, Receiver& receiver, PointToPoint& point_to_point,
+  Gates(const Foundation& foundation, Sender& sender, Receiver& receiver, PointToPoint& point_to_point,
         const Overlaps& overlaps)
-      : lifecycle_(lifecycle),
+      : Foundation(foundation),
         sender_(sender),
         receiver_(receiver),
         point_to_point_(point_to_point),
@@ -31,15 +31,14 @@ class Gates {
   void fail(Request& request, const Error& cause);
   void go_on(Request& request);
 
-  Lifecycle& lifecycle_;
   Sender& sender_;
   Receiver& receiver_;
   PointToPoint& point_to_point_;
   const Overlaps& overlaps_;
   std::vector<std::shared_ptr<Signal>> due_;  ///< They and their requests are both here.
   std::uint64_t news_ = 0;                    ///< `gate_news` as this pass began.
-  GateList fresh_;                            ///< Not yet tested in this pass.
-  GateList tested_;                           ///< Older than those.
+  List<Gating, &Gating::hook> fresh_;         ///< Not yet tested in this pass.
+  List<Gating, &Gating::hook> tested_;        ///< Older than those.
 };
 
 }  // namespace towline

@@ -14,11 +14,13 @@ Key key_of(const ChannelState& channel, int pattern, int source, int tag) {
   return {channel.id, (std::uint64_t{high} << 32) | low};
 }
 
-bool uses(const ChannelState& channel, int pattern) { return (channel.patterns & (1U << pattern)) != 0; }
+bool uses(const ChannelState& channel, int pattern) { return (channel.matching.patterns & (1U << pattern)) != 0; }
 
-/// It is nearly always the newest.
-template <class L, class T>
-void insert_in_order(L& list, T& item, std::uint64_t (*serial_of)(const T&)) {
+std::uint64_t serial_of(const Link& link) { return link.held->serial; }
+std::uint64_t serial_of(const auto& item) { return item.serial; }
+
+/// The item is nearly always the newest.
+void insert_in_order(auto& list, auto& item) {
   auto place = list.end();
   while (place != list.begin() && serial_of(*std::prev(place)) > serial_of(item)) --place;
   list.insert(place, item);
@@ -27,7 +29,7 @@ void insert_in_order(L& list, T& item, std::uint64_t (*serial_of)(const T&)) {
 }  // namespace
 
 Bucket& Matcher::bucket(ChannelState& channel, int pattern, int source, int tag) {
-  if (pattern == wild_both) return channel.everything;
+  if (pattern == wild_both) return channel.matching.everything;
   const Key key = key_of(channel, pattern, source, tag);
   if (recent_ != nullptr && key == recent_key_) return *recent_;
   // Empty buckets stay, since their keys tend to come back, until the table has doubled.
@@ -37,35 +39,30 @@ Bucket& Matcher::bucket(ChannelState& channel, int pattern, int source, int tag)
     sweep_at_ = 2 * buckets_.size() + 4096;
   }
   recent_key_ = key;
-  return *(recent_ = &buckets_[key]);
+  recent_ = &buckets_[key];
+  return *recent_;
 }
 
 void Matcher::link(ChannelState& channel, HeldMessage& held, int pattern) {
-  const Header& header = held.envelope.header;
-  Bucket& fit = bucket(channel, pattern, header.source, static_cast<int>(header.place));
+  Bucket& fit = bucket(channel, pattern, held.address.source, held.address.tag);
   Link& link = held.links[pattern];
   link.held = &held;
-  if (!link.hook.is_linked())
-    insert_in_order(
-        fit.unexpected, link, +[](const Link& each) { return each.held->serial; });
+  if (!link.hook.is_linked()) insert_in_order(fit.unexpected, link);
   recheck(fit);
 }
 
-void Matcher::add(Request& receive) {
+void Matcher::add(MessageRequest& receive) {
   ChannelState& channel = receive.channel_state();
   const int source = receive.signature.rank;
   const int tag = receive.signature.tag;
   const int pattern = (source == any_source ? wild_source : 0) | (tag == any_tag ? wild_tag : 0);
   if (!uses(channel, pattern) && pattern != wild_both) {
-    for (const Link& earlier : channel.everything.unexpected) link(channel, *earlier.held, pattern);
+    for (const Link& earlier : channel.matching.everything.unexpected) link(channel, *earlier.held, pattern);
   }
-  channel.patterns |= 1U << pattern;
+  channel.matching.patterns |= 1U << pattern;
 
   receive.bucket = &bucket(channel, pattern, source, tag);
-  if (!receive.post_hook.is_linked()) {
-    insert_in_order(
-        receive.bucket->posted, receive, +[](const Request& each) { return each.serial; });
-  }
+  if (!receive.post_hook.is_linked()) insert_in_order(receive.bucket->posted, receive);
   if (&receive.bucket->posted.front() == &receive) recheck(*receive.bucket);
 }
 
@@ -75,7 +72,7 @@ void Matcher::add(ChannelState& channel, HeldMessage& message) {
   }
 }
 
-void Matcher::remove(Request& receive) {
+void Matcher::remove(MessageRequest& receive) {
   if (!receive.post_hook.is_linked()) return;
   ChannelState& channel = receive.channel_state();
   receive.post_hook.unlink();
@@ -84,13 +81,13 @@ void Matcher::remove(Request& receive) {
   const std::uint64_t next_claim = own.posted.empty() ? no_sequence : own.posted.front().serial;
   while (!own.blocked.empty() && own.blocked.front().serial < next_claim) recheck(*take_front(own.blocked).bucket);
   // Its message may have been stored and freed while both were still in their buckets.
-  if (receive.committed()) recheck(channel, receive.message.status.source, receive.message.status.tag);
+  if (receive.committed()) recheck(channel, receive.result.status.source, receive.result.status.tag);
 }
 
 void Matcher::remove(ChannelState& channel, HeldMessage& message) {
   if (!message.links[wild_both].hook.is_linked()) return;
   for (Link& link : message.links) link.hook.unlink();
-  recheck(channel, message.envelope.header.source, static_cast<int>(message.envelope.header.place));
+  recheck(channel, message.address.source, message.address.tag);
 }
 
 void Matcher::recheck(ChannelState& channel, int source, int tag) {
@@ -112,24 +109,23 @@ Bucket* Matcher::next() {
     // Whatever is not free will be removed or added again, and the bucket is then looked at anew.
     if (first.posted.empty() || !first.posted.front().posted()) continue;
     if (first.unexpected.empty()) return &first;
-    Request& receive = first.posted.front();
+    MessageRequest& receive = first.posted.front();
     const HeldMessage& message = *first.unexpected.front().held;
     if (message.taker != nullptr) continue;
-    const Request& oldest = *find_receive(receive.channel_state(), message.envelope.header);
+    const MessageRequest& oldest = *find_receive(receive.channel_state(), message.address);
     if (&oldest == &receive) return &first;
     first.place.bucket = &first;
     first.place.serial = receive.serial;
-    insert_in_order(
-        oldest.bucket->blocked, first.place, +[](const Bucket::Blocked& each) { return each.serial; });
+    insert_in_order(oldest.bucket->blocked, first.place);
   }
   return nullptr;
 }
 
-Request* Matcher::find_receive(ChannelState& channel, const Header& header) {
-  Request* oldest = nullptr;
+MessageRequest* Matcher::find_receive(ChannelState& channel, const wire::Address& message) {
+  MessageRequest* oldest = nullptr;
   for (int pattern = 0; pattern <= wild_both; ++pattern) {
     if (!uses(channel, pattern)) continue;
-    auto& posted = bucket(channel, pattern, header.source, static_cast<int>(header.place)).posted;
+    auto& posted = bucket(channel, pattern, message.source, message.tag).posted;
     if (!posted.empty() && (oldest == nullptr || posted.front().serial < oldest->serial)) oldest = &posted.front();
   }
   return oldest;

@@ -14,23 +14,23 @@ namespace towline {
 /// channel has seen, so programs pay only for the wildcards they use.
 ///
 /// A pair that a timeout could still undo stays in its buckets. Whatever would match otherwise after that waits behind
-/// it, so the order comes out as if the end that stepped back had never been submitted.
+/// it, so the order comes out as if the end that rolled back had never been submitted.
 class Matcher {
  public:
   explicit Matcher(std::pmr::memory_resource& memory) : buckets_(&memory) {}
 
   // Each takes its place in the order, unless it has it still.
-  void add(Request& receive);
+  void add(MessageRequest& receive);
   void add(ChannelState& channel, HeldMessage& message);
 
-  void remove(Request& receive);
+  void remove(MessageRequest& receive);
   void remove(ChannelState& channel, HeldMessage& message);
   /// Has `next` look at the bucket again.
   void recheck(Bucket& bucket);
   /// A bucket whose first receive is posted, and either has no message or pairs with the first. Null if none is left.
   Bucket* next();
   /// The oldest receive that fits this message, or null.
-  Request* find_receive(ChannelState& channel, const Header& header);
+  MessageRequest* find_receive(ChannelState& channel, const wire::Address& message);
 
  private:
   Bucket& bucket(ChannelState& channel, int pattern, int source, int tag);

@@ -1,33 +1,56 @@
 #pragma once
 
-#include <mpi.h>
-
-#include "progress/request/lifecycle.hpp"
-#include "progress/transport/transport.hpp"
+#include "progress/request/foundation.hpp"
+#include "progress/request/report.hpp"
+#include "progress/transport/mpi_requests.hpp"
 
 namespace towline {
 
 /// Runs the program's own nonblocking MPI calls, in submission order, and waits for their requests.
-class MpiCalls {
+class MpiCalls : Foundation {
  public:
-  MpiCalls(Transport& transport, Lifecycle& lifecycle) : transport_(transport), lifecycle_(lifecycle) {}
+  /// `mpi` is null for an engine that does not run on MPI.
+  MpiCalls(const Foundation& foundation, MpiRequests* mpi) : Foundation(foundation), mpi_(mpi) {}
 
-  void admit(Request& request) { queued_.push_back(request); }
-  /// Returns whether any started or completed.
-  bool poll();
-  [[nodiscard]] bool idle() const { return queued_.empty() && handles_.empty(); }
+  void admit(MpiCallRequest& request) {
+    if (mpi_ != nullptr) return queued_.push_back(request);
+    lifecycle_.fail(request, Error(Errc::invalid_argument, "this runtime does not use MPI"));
+  }
+
+  /// Returns whether any started or ended.
+  bool poll() {
+    const std::size_t running_before = running_;
+    while (!queued_.empty() && !queued_.front().gated()) start(static_cast<MpiCallRequest&>(take_front(queued_)));
+    if (running_ == 0) return false;
+    const bool started = running_ > running_before;
+    const std::vector<MpiRequests::Ended> ended = mpi_->poll();
+    for (const auto& [owner, error] : ended) {
+      Request& request = *static_cast<MpiCallRequest*>(owner);
+      --running_;
+      lifecycle_.end_use(request);
+      if (error) lifecycle_.fail(request, Failure{Errc::mpi, title(request) + " failed: " + *error});
+    }
+    return started || !ended.empty();
+  }
+
+  [[nodiscard]] bool idle() const { return queued_.empty() && running_ == 0; }
 
  private:
-  void start(Request& request);
-  bool test();
+  void start(MpiCallRequest& request) {
+    lifecycle_.start_moving(request);
+    try {
+      mpi_->start(*request.call, &request);
+      Lifecycle::begin_use(request);
+      ++running_;
+    } catch (...) {
+      request.error = std::current_exception();
+      lifecycle_.fail(request);
+    }
+  }
 
-  Transport& transport_;
-  Lifecycle& lifecycle_;
+  MpiRequests* mpi_;
   WaitList queued_;
-  std::vector<MPI_Request> handles_;
-  std::vector<Request*> requests_;  ///< Parallel to `handles_`.
-  std::vector<int> indices_;
-  std::vector<MPI_Status> statuses_;
+  std::size_t running_ = 0;
 };
 
 }  // namespace towline

@@ -40,14 +40,14 @@ struct BufferIndex {
 Request* Overlaps::look_up(ChannelState& channel, const Request& request) {
   const Footprint footprint = footprint_of(request);
   Request* earlier = nullptr;
-  if (channel.live_collectives == 0) {
-    channel.unindexed = {};
-  } else if (channel.index || channel.unindexed.conflicts(footprint)) {
+  if (channel.collectives.live == 0) {
+    channel.buffers.unindexed = {};
+  } else if (channel.buffers.index || channel.buffers.unindexed.conflicts(footprint)) {
     earlier = search(channel, request, footprint);
   }
   if (!is_collective(request.kind()) || (footprint.reads.empty() && footprint.writes.empty())) return earlier;
-  channel.unindexed.reads.cover(footprint.reads);
-  channel.unindexed.writes.cover(footprint.writes);
+  channel.buffers.unindexed.reads.cover(footprint.reads);
+  channel.buffers.unindexed.writes.cover(footprint.writes);
   index_messages(channel);
   return earlier != nullptr ? earlier : message_before(request, no_sequence);
 }
@@ -60,31 +60,32 @@ Request* Overlaps::next_after(Request& ended, const Request& request) const {
 }
 
 Request* Overlaps::search(ChannelState& channel, const Request& request, const Footprint& footprint) const {
-  const bool some_refused = channel.live_collectives != channel.next_sequence - channel.succeeded;
-  if (some_refused || channel.dooms(channel.next_sequence - 1)) {
-    channel.index.reset();
-    channel.unindexed.writes = {0, std::numeric_limits<std::uintptr_t>::max()};
+  const bool some_refused = channel.collectives.live != channel.collectives.submitted - channel.collectives.succeeded;
+  if (some_refused || channel.dooms(channel.collectives.submitted - 1)) {
+    channel.buffers.index.reset();
+    channel.buffers.unindexed.writes = {0, std::numeric_limits<std::uintptr_t>::max()};
     return walk(channel, request, nullptr);
   }
-  if (channel.unindexed.conflicts(footprint)) {
-    Request& newest = *collectives_.find(channel.id, channel.next_sequence - 1);
+  if (channel.buffers.unindexed.conflicts(footprint)) {
+    Request& newest = *collectives_.find(channel.id, channel.collectives.submitted - 1);
     if (footprint_of(newest).conflicts(footprint)) return &newest;
     index_pending(channel);
   }
-  const std::uint64_t last = channel.index->last_conflict(footprint);
-  return last > channel.succeeded ? collectives_.find(channel.id, last - 1) : nullptr;
+  const std::uint64_t last = channel.buffers.index->last_conflict(footprint);
+  return last > channel.collectives.succeeded ? collectives_.find(channel.id, last - 1) : nullptr;
 }
 
 void Overlaps::index_pending(ChannelState& channel) const {
   // A collective leaves at most four pieces. When most are of those that have ended, it starts again.
-  const std::uint64_t pending = channel.next_sequence - channel.succeeded;
-  if (!channel.index || channel.index->read.iterative_size() + channel.index->written.iterative_size() > 8 * pending) {
-    channel.index = std::make_shared<BufferIndex>();
-    channel.indexed_until = channel.succeeded;
+  const std::uint64_t pending = channel.collectives.submitted - channel.collectives.succeeded;
+  if (!channel.buffers.index ||
+      channel.buffers.index->read.iterative_size() + channel.buffers.index->written.iterative_size() > 8 * pending) {
+    channel.buffers.index = std::make_shared<BufferIndex>();
+    channel.buffers.indexed_until = channel.collectives.succeeded;
   }
-  for (std::uint64_t& next = channel.indexed_until; next < channel.next_sequence; ++next)
-    channel.index->add(footprint_of(*collectives_.find(channel.id, next)), next + 1);
-  channel.unindexed = {};
+  for (std::uint64_t& next = channel.buffers.indexed_until; next < channel.collectives.submitted; ++next)
+    channel.buffers.index->add(footprint_of(*collectives_.find(channel.id, next)), next + 1);
+  channel.buffers.unindexed = {};
 }
 
 /// For once collectives have failed, since those end in any order. It looks at those before `before`, or else at all.
@@ -103,11 +104,11 @@ Overlaps::BufferKey Overlaps::key_of(const Request& message, bool writes, Extent
 
 void Overlaps::index_messages(ChannelState& channel) {
   if (channel.live.empty()) return;
-  const std::uint64_t indexed_until = std::exchange(channel.messages_indexed_until, channel.live.back().serial);
+  const std::uint64_t indexed_until = std::exchange(channel.buffers.messages_indexed_until, channel.live.back().serial);
   for (auto next = channel.live.rbegin(); next != channel.live.rend() && next->serial > indexed_until; ++next) {
-    Request& message = *next;
-    const bool over = message.committed() && message.open == 0 && !message.gated();
-    if (!is_point_to_point(message.kind()) || over) continue;
+    if (next->as_message() == nullptr) continue;
+    MessageRequest& message = *next->as_message();
+    if (message.committed() && message.buffer_users == 0 && !message.gated()) continue;  // It is as good as over.
     const Footprint footprint = footprint_of(message);
     if (!footprint.reads.empty()) messages_[key_of(message, false, footprint.reads)] = &message;
     if (!footprint.writes.empty()) messages_[key_of(message, true, footprint.writes)] = &message;
@@ -137,7 +138,7 @@ Request* Overlaps::message_in(std::uint64_t channel, bool writes, Extent extent,
     const int width = std::get<2>(first->first);
     const std::uintptr_t reach = std::min(extent.begin, std::uintptr_t{1} << width);
     const auto last = messages_.lower_bound({channel, writes, width, extent.end, 0});
-    // Of the messages that start at one address the oldest come first, so a younger one ends the search there.
+    // Of the messages that start at one address the oldest come first, so a newer one ends the search there.
     for (auto next = messages_.lower_bound({channel, writes, width, extent.begin - reach, 0}); next != last;) {
       Request& message = *next->second;
       const Footprint footprint = footprint_of(message);

@@ -8,14 +8,16 @@
 namespace towline {
 
 inline Footprint footprint_of(const Request& request) {
-  const auto extent = [](Memory memory, std::size_t bytes) {
-    const auto begin = reinterpret_cast<std::uintptr_t>(memory.pointer);
-    return bytes > 0 ? Extent{begin, begin + bytes} : Extent{};
+  const auto extent = [](const Region& region) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(region.memory.pointer);
+    return region.bytes > 0 ? Extent{begin, begin + region.bytes} : Extent{};
   };
-  const Extent out = extent(request.out, request.out_bytes);
+  // Of the calls that have a root and work in place, a reduction writes only there, and any other only elsewhere.
+  const Kind kind = request.kind();
   const bool is_root = request.signature.rank == request.channel->rank;
-  if (request.kind() == (is_root ? Kind::broadcast : Kind::reduce)) return {.reads = out, .writes = {}};
-  return {.reads = extent(request.in, request.in_bytes), .writes = out};
+  const bool only_reads = has_root(kind) && row_of(kind).in == Layout::none && is_root != reduces(kind);
+  if (only_reads) return {.reads = extent(request.out), .writes = {}};
+  return {.reads = extent(request.in), .writes = extent(request.out)};
 }
 
 /// Finds what a request must wait for, because one of the two writes a buffer of the other. It waits for one at a time.
@@ -30,15 +32,16 @@ class Overlaps {
 
   /// For each request, just before it is admitted. Null if it need not wait.
   Request* admit(ChannelState& channel, const Request& request) {
-    if (channel.live_collectives == 0 && !is_collective(request.kind())) return nullptr;
+    if (channel.collectives.live == 0 && !is_collective(request.kind())) return nullptr;
     return look_up(channel, request);
   }
 
-  /// For a request that has let go of its buffers.
+  /// For a collective or an indexed message that has let go of its buffers.
   void remove(Request& request) {
     ChannelState& channel = request.channel_state();
-    if (request.indexed) remove_message(request);
-    if (channel.index && channel.succeeded >= channel.indexed_until) channel.index.reset();
+    if (request.as_message() != nullptr) remove_message(request);
+    if (channel.buffers.index && channel.collectives.succeeded >= channel.buffers.indexed_until)
+      channel.buffers.index.reset();
   }
 
   /// What a request that was behind `ended` must wait for next, or null.

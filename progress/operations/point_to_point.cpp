@@ -4,12 +4,12 @@
 
 namespace towline {
 
-bool PointToPoint::send(Request& request) {
+bool PointToPoint::send(MessageRequest& request) {
   Transfer& transfer = request.transfer;
   transfer.peer = request.channel->world_rank(request.signature.rank);
-  transfer.from = request.in;
-  transfer.bytes = request.signature.count * request.element_bytes;
-  if (request.channel_state().failed_from != no_sequence) {
+  transfer.from = request.in.memory;
+  transfer.bytes = request.in.bytes;
+  if (request.channel_state().failure.from != no_sequence) {
     lifecycle_.fail(request);
   } else if (const std::string* evidence = loss_of(request)) {
     lifecycle_.fail(request, needs_lost_rank(request, *evidence));
@@ -22,47 +22,45 @@ bool PointToPoint::send(Request& request) {
   return request.committed();
 }
 
-void PointToPoint::receive(Request& request) {
+void PointToPoint::receive(MessageRequest& request) {
   matcher_.add(request);
   pair_all();
 }
 
-void PointToPoint::handle(int peer, const Envelope& envelope) {
-  const Header& header = envelope.header;
-  ChannelState& channel = channels_[header.channel];
-  Request* oldest = matcher_.find_receive(channel, header);
-  if (!tombstones_.empty() && meets_tombstone(peer, envelope, oldest)) return;
+void PointToPoint::handle(int peer, const wire::Message& message) {
+  const auto& [address, body] = message;
+  ChannelState& channel = channels_[address.channel];
+  MessageRequest* oldest = matcher_.find_receive(channel, address);
+  if (!tombstones_.empty() && meets_tombstone(peer, message, oldest)) return;
   // The usual small message goes straight from its packet to a receive that is ready for it.
-  if (header.verb == Verb::eager && oldest != nullptr && oldest->state() == RequestState::posted &&
+  if (body.eager() && oldest != nullptr && oldest->state() == RequestState::posted &&
       oldest->bucket->unexpected.empty() && lifecycle_.match(*oldest)) {
     oldest->post_hook.unlink();
-    if (!accept(*oldest, peer, header)) return held_messages_.pass(peer, envelope);
-    return receiver_.start(oldest->transfer, peer, envelope);
+    if (!accept(*oldest, peer, address, body)) return held_messages_.repay(peer, body);
+    return receiver_.start(oldest->transfer, peer, body);
   }
-  keep(channel, held_messages_.hold(peer, envelope));
+  keep(channel, held_messages_.hold(peer, body, address));
   pair_all();
 }
 
 /// Leaves a message that has no receive waiting for one, or turns it away if none can come.
 void PointToPoint::keep(ChannelState& channel, HeldMessage& message) {
-  if (peers_.is_lost(message.peer) && !message.eager()) return drop(message);
+  if (peers_.is_lost(message.peer) && !message.body.eager()) return drop(message);
   const bool closed = channel.use == ChannelState::Use::closed;
-  const bool ending = channel.verdict || peers_.leaving;
-  const auto reason = [&] {
-    return channel.verdict ? *channel.verdict : Failure{closed ? Errc::closed : Errc::peer_left, {}};
-  };
+  const bool ending = channel.failure.verdict || peers_.leaving;
   // An eager message's send does not wait for us, so it outlasts a failure of its channel, and shutdown.
-  if (closed || (ending && !message.eager())) {
-    refuse(message.peer, message.envelope.header, reason());
+  if (closed || (ending && !message.body.eager())) {
+    const Failure absent{closed ? Errc::closed : Errc::peer_left, {}};
+    refuse(message.peer, message.body, channel.failure.verdict ? *channel.failure.verdict : absent);
     return drop(message);
   }
-  if (channel.verdict) held_messages_.forgive(message);
+  if (channel.failure.verdict) held_messages_.repay_early(message);
   matcher_.add(channel, message);
 }
 
 void PointToPoint::pair_all() {
   while (Bucket* bucket = matcher_.next()) {
-    Request& receive = bucket->posted.front();
+    MessageRequest& receive = bucket->posted.front();
     if (bucket->unexpected.empty()) {
       fail_if_hopeless(receive);
     } else {
@@ -71,11 +69,11 @@ void PointToPoint::pair_all() {
   }
 }
 
-void PointToPoint::pair(Request& receive, HeldMessage& message) {
+void PointToPoint::pair(MessageRequest& receive, HeldMessage& message) {
   if (!lifecycle_.match(receive)) return;
-  if (!accept(receive, message.peer, message.envelope.header)) return drop(message);
-  const bool commits_at_once = message.eager() && !receive.gated();
-  const bool revocable = !commits_at_once && (receive.timeout != never || message.envelope.header.revocable);
+  if (!accept(receive, message.peer, message.address, message.body)) return drop(message);
+  const bool commits_at_once = message.body.eager() && !receive.gated();
+  const bool revocable = !commits_at_once && (receive.timer.timeout != never || message.body.revocable);
   if (!revocable) {
     matcher_.remove(receive);
     matcher_.remove(receive.channel_state(), message);
@@ -85,121 +83,118 @@ void PointToPoint::pair(Request& receive, HeldMessage& message) {
   if (receive.committed()) remove_pair(receive);
 }
 
-void PointToPoint::remove_pair(Request& receive) {
+void PointToPoint::remove_pair(MessageRequest& receive) {
   matcher_.remove(receive);
   if (receive.transfer.held != nullptr) matcher_.remove(receive.channel_state(), *receive.transfer.held);
 }
 
 /// Opens the transfer of a matched receive. If the message does not fit, it fails the receive and returns false.
-bool PointToPoint::accept(Request& receive, int peer, const Header& header) {
-  receive.message.status = {header.source, static_cast<int>(header.place), header.bytes};
+bool PointToPoint::accept(MessageRequest& receive, int peer, const wire::Address& address, const wire::Body& body) {
+  receive.result.status = {.source = address.source, .tag = address.tag, .bytes = body.bytes};
   Transfer& transfer = receive.transfer;
-  transfer.to = receive.out;
-  transfer.bytes = header.bytes;
+  transfer.to = receive.out.memory;
+  transfer.bytes = body.bytes;
 
   const auto turn_down = [&](Errc code, const std::string& reason) {
-    if (header.verb == Verb::rendezvous) outbox_.post(peer, {{.verb = Verb::receipt, .id = header.id}});
+    if (!body.eager()) outbox_.post(peer, wire::Receipt{body.id});
     lifecycle_.fail(receive,
                     Failure{code, fmt::format("{}: the message from rank {} with tag {} has {} bytes, but {}",
-                                              title(receive), header.source, header.place, header.bytes, reason)});
+                                              title(receive), address.source, address.tag, body.bytes, reason)});
     return false;
   };
   if (receive.kind() == Kind::recv) {
     const Type type = receive.signature.type;
-    const auto sent = static_cast<Type>(header.type);
-    if (sent != type && header.bytes > 0 && !are_compatible(sent, type)) {
+    const Type sent = address.type;
+    if (sent != type && body.bytes > 0 && !are_compatible(sent, type)) {
       return turn_down(Errc::mismatch,
                        fmt::format("they were sent as {}, and this receive takes {}", name_of(sent), name_of(type)));
     }
-    const std::size_t room = receive.signature.count * receive.element_bytes;
-    if (header.bytes > room) return turn_down(Errc::truncated, fmt::format("the buffer holds {} bytes", room));
+    const std::size_t room = receive.out.bytes;
+    if (body.bytes > room) return turn_down(Errc::truncated, fmt::format("the buffer holds {} bytes", room));
   } else {
     const std::size_t limit = context_.config.max_message_bytes;
-    if (header.bytes > limit) return turn_down(Errc::limit, fmt::format("TOWLINE_MAX_MESSAGE_BYTES is {}", limit));
+    if (body.bytes > limit) return turn_down(Errc::limit, fmt::format("TOWLINE_MAX_MESSAGE_BYTES is {}", limit));
     try {
-      receive.message.data.reserve(header.bytes);
+      receive.result.data.reserve(body.bytes);
     } catch (const std::bad_alloc&) {
       return turn_down(Errc::limit, "there is not enough memory for it");
     }
-    transfer.to = {receive.message.data.data()};
+    transfer.to = {receive.result.data.data()};
   }
   lifecycle_.open(transfer);
   return true;
 }
 
-bool PointToPoint::advance(Request& request) {
+bool PointToPoint::advance(MessageRequest& request) {
   if (request.committed() && request.post_hook.is_linked()) unpost(request);
-  if (request.open > 0) return false;
+  if (request.buffer_users > 0) return false;
   if (request.state() != RequestState::unmatching) return true;
-  request.transfer = Transfer();
-  request.transfer.request = &request;
-  request.message = {};
+  request.transfer = {.request = &request};
+  request.result = {};
   lifecycle_.post_again(request);
   receive(request);
   return false;
 }
 
-void PointToPoint::unpost(Request& receive) {
+void PointToPoint::unpost(MessageRequest& receive) {
   if (!receive.post_hook.is_linked()) return;
   remove_pair(receive);
   pair_all();
 }
 
-void PointToPoint::stop(const Fault& fault) {
-  Request& request = *fault.request;
+void PointToPoint::stop(MessageRequest& request, const Fault& fault) {
   Transfer& transfer = request.transfer;
-  const Failure* failure = fault.failure ? &*fault.failure : nullptr;
   if (request.kind() == Kind::send) {
-    const Failure stepped_back{Errc::timeout, {}};
-    if (transfer.open) sender_.stop(transfer, fault.steps_back ? &stepped_back : failure);
-    return;
+    if (!transfer.open) return;
+    if (fault.rolls_back) return sender_.withdraw(transfer, std::nullopt);
+    if (fault.failure) return sender_.withdraw(transfer, fault.failure);
+    return sender_.stop(transfer);  // The receiver hears of the channel's failure by itself.
   }
-  if (transfer.held != nullptr && (fault.steps_back || transfer.held->eager()))
+  if (transfer.held != nullptr && (fault.rolls_back || transfer.held->body.eager()))
     keep(request.channel_state(), Receiver::detach(transfer));
   unpost(request);
-  if (transfer.open) receiver_.stop(transfer, failure);
+  if (transfer.open) receiver_.stop(transfer, fault.failure ? &*fault.failure : nullptr);
   pair_all();
 }
 
-void PointToPoint::withdraw(int peer, const Envelope& envelope) {
-  HeldMessage* message = held_messages_.find(peer, envelope.header.id);
+void PointToPoint::handle(int peer, const wire::Withdraw& withdraw) {
+  HeldMessage* message = held_messages_.find(peer, withdraw.id);
   if (message == nullptr) return;
-  Failure failure = failure_in(envelope);
-  if (failure.text.empty()) {
-    step_back(*message);
+  if (!withdraw.failure) {
+    roll_back(*message);
   } else if (message->taker != nullptr) {
-    lifecycle_.fail(*message->taker->request, failure);
+    lifecycle_.fail(*message->taker->request, withdraw.failure);
     drop(Receiver::detach(*message->taker));
   } else {
     // The sender did its part, so its receiver will come, and must not be left waiting.
-    message->failure = std::make_unique<Failure>(std::move(failure));
-    keep(channels_[message->envelope.header.channel], *message);
+    message->failure = std::make_unique<Failure>(*withdraw.failure);
+    keep(channels_[message->address.channel], *message);
     pair_all();
   }
 }
 
-bool PointToPoint::can_step_back(const Request& receive) const {
+bool PointToPoint::can_roll_back(const MessageRequest& receive) const {
   if (receive.committed() || !keeps_its_place(receive)) return false;
   const bool under_way = receive.transfer.held != nullptr && receive.transfer.started_bytes > 0;
   // By then a silent sender is lost, so it is a GPU that stands still.
   const Time stalled = later(context_.config.lost_after, context_.config.abort_after);
-  return !under_way || context_.now - receive.moved >= stalled;
+  return !under_way || context_.now - receive.timer.moved >= stalled;
 }
 
 bool PointToPoint::recall(HeldMessage& message, bool insists) {
   if (message.taker != nullptr) {
-    const Request& receive = *message.taker->request;
-    const bool held_back = receive.transfer.route == Route::undecided;
-    if (!receive.draining() && !can_step_back(receive) && !(insists && held_back)) return false;
+    const MessageRequest& receive = *message.taker->request->as_message();
+    const bool either_gated = receive.transfer.route == Route::undecided;
+    if (!receive.draining() && !can_roll_back(receive) && !(insists && either_gated)) return false;
   }
-  step_back(message);
+  roll_back(message);
   return true;
 }
 
 /// Undoes a rendezvous message. Its receive, if it has one, keeps its place, unless later ones may have gone ahead.
-void PointToPoint::step_back(HeldMessage& message) {
+void PointToPoint::roll_back(HeldMessage& message) {
   if (Transfer* transfer = message.taker) {
-    Request& receive = *transfer->request;
+    MessageRequest& receive = *transfer->request->as_message();
     if (receive.draining()) return;  // It has refused the message, and drops it with its last chunk.
     Receiver::detach(*transfer);
     if (keeps_its_place(receive)) {
@@ -216,22 +211,25 @@ void PointToPoint::step_back(HeldMessage& message) {
 }
 
 void PointToPoint::drop(HeldMessage& message) {
-  matcher_.remove(channels_[message.envelope.header.channel], message);
+  matcher_.remove(channels_[message.address.channel], message);
   held_messages_.drop(message);
 }
 
 void PointToPoint::review(ChannelState& channel) {
-  const Links& unexpected = channel.everything.unexpected;
+  const Links& unexpected = channel.matching.everything.unexpected;
   for (auto next = unexpected.begin(); next != unexpected.end();) {
-    if (HeldMessage& message = *next++->held; message.taker == nullptr) keep(channel, message);
+    HeldMessage& message = *next->held;
+    ++next;  // `keep` may drop it.
+    if (message.taker == nullptr) keep(channel, message);
   }
   const bool closed = channel.use == ChannelState::Use::closed;
   if (closed) tombstones_.forget(channel.id);
-  for (Request& request : channel.live) {
-    if (!is_point_to_point(request.kind())) continue;
+  for (Request& each : channel.live) {
+    if (each.as_message() == nullptr) continue;
+    MessageRequest& request = *each.as_message();
     const HeldMessage* message = request.transfer.held;
     if (request.posted()) {
-      if (closed && !channel.verdict) {
+      if (closed && !channel.failure.verdict) {
         lifecycle_.fail(request, closed_here(request));
       } else {
         matcher_.recheck(*request.bucket);
@@ -240,8 +238,8 @@ void PointToPoint::review(ChannelState& channel) {
       lifecycle_.fail(request, needs_lost_rank(request, *evidence));
     } else if (request.draining()) {
       lifecycle_.wake(request);  // It may have been waiting for the verdict.
-    } else if (channel.verdict && !request.committed() && (message == nullptr || !message->eager())) {
-      lifecycle_.fail(request, *channel.verdict);
+    } else if (channel.failure.verdict && !request.committed() && (message == nullptr || !message->body.eager())) {
+      lifecycle_.fail(request, *channel.failure.verdict);
     }
   }
   pair_all();
@@ -249,37 +247,38 @@ void PointToPoint::review(ChannelState& channel) {
 
 std::size_t PointToPoint::drop_unexpected(ChannelState& channel) {
   std::size_t count = 0;
-  for (; !channel.everything.unexpected.empty(); ++count) drop(*channel.everything.unexpected.front().held);
+  for (; !channel.matching.everything.unexpected.empty(); ++count)
+    drop(*channel.matching.everything.unexpected.front().held);
   return count;
 }
 
 /// Why the rank at the other end will submit nothing more here, if so.
-std::optional<Errc> PointToPoint::absence_of(const Request& request) const {
+std::optional<Errc> PointToPoint::absence_of(const MessageRequest& request) const {
   if (request.signature.rank == any_source) return std::nullopt;
   const int peer = request.channel->world_rank(request.signature.rank);
   if (request.channel_state().is_closed_by(peer)) return Errc::closed;
   return peers_.has_left(peer) ? std::optional(Errc::peer_left) : std::nullopt;
 }
 
-/// The evidence, if the request needs a rank that is lost. A message that is here whole needs its sender no more.
-const std::string* PointToPoint::loss_of(const Request& request) const {
+/// The evidence, if the request needs a rank that is lost.
+const std::string* PointToPoint::loss_of(const MessageRequest& request) const {
   if (peers_.lost.empty()) return nullptr;
   const Transfer& transfer = request.transfer;
   int peer = transfer.peer;
   if (is_receive(request.kind()) && request.posted()) {
     const int source = request.signature.rank;
-    if (source == any_source) return peers_.outcast ? &peers_.lost.begin()->second : nullptr;
+    if (source == any_source) return peers_.self_lost ? &peers_.lost.begin()->second : nullptr;
     peer = request.channel->world_rank(source);
-  } else {
-    const bool over = !transfer.open && (request.committed() || is_receive(request.kind()));
-    if (over || (transfer.held != nullptr && transfer.held->eager())) return nullptr;
+  } else if (const bool unsent = request.kind() == Kind::send && !request.committed();
+             !unsent && !transfer.needs_peer()) {
+    return nullptr;
   }
   const auto found = peers_.lost.find(peer);
   return found != peers_.lost.end() ? &found->second : nullptr;
 }
 
 /// A receive ends with its named sender. One from any rank ends with this rank, but only after all that was sent.
-void PointToPoint::greet_senders(const Request& receive) {
+void PointToPoint::greet_senders(const MessageRequest& receive) {
   if (std::ssize(peers_.met) == context_.size) return;
   if (receive.signature.rank != any_source) return outbox_.greet(receive.channel->world_rank(receive.signature.rank));
   if (!peers_.leaving) return;
@@ -287,11 +286,11 @@ void PointToPoint::greet_senders(const Request& receive) {
 }
 
 /// For a receive that no message here fits.
-void PointToPoint::fail_if_hopeless(Request& receive) {
+void PointToPoint::fail_if_hopeless(MessageRequest& receive) {
   const ChannelState& channel = receive.channel_state();
   greet_senders(receive);
-  if (channel.verdict) {
-    lifecycle_.fail(receive, *channel.verdict);
+  if (channel.failure.verdict) {
+    lifecycle_.fail(receive, *channel.failure.verdict);
   } else if (channel.use == ChannelState::Use::closed) {
     lifecycle_.fail(receive, closed_here(receive));
   } else if (const std::string* evidence = loss_of(receive)) {
@@ -306,16 +305,16 @@ void PointToPoint::fail_if_hopeless(Request& receive) {
 
 /// Uses up the first tombstone that fits and is older than `rival`. Returns whether the message was turned away, which
 /// an eager one never is: its send has succeeded.
-bool PointToPoint::meets_tombstone(int peer, const Envelope& message, const Request* rival) {
+bool PointToPoint::meets_tombstone(int peer, const wire::Message& message, const Request* rival) {
   const std::optional<Failure> failure =
-      tombstones_.take(message.header, rival != nullptr ? rival->serial : no_sequence);
-  if (!failure || message.header.verb == Verb::eager) return false;
-  refuse(peer, message.header, *failure);
+      tombstones_.take(message.address, rival != nullptr ? rival->serial : no_sequence);
+  if (!failure || message.body.eager()) return false;
+  refuse(peer, message.body, *failure);
   return true;
 }
 
-void PointToPoint::refuse(int peer, const Header& header, const Failure& failure) {
-  if (header.verb == Verb::rendezvous) outbox_.post(peer, carrying({.verb = Verb::refuse, .id = header.id}, failure));
+void PointToPoint::refuse(int peer, const wire::Body& body, const Failure& failure) {
+  if (!body.eager()) outbox_.post(peer, wire::Refuse{body.id, failure});
 }
 
 }  // namespace towline

@@ -25,10 +25,10 @@ class Tombstones {
   }
 
   /// Uses up the oldest that fits the message, if its receive's serial number was below `before`.
-  std::optional<Failure> take(const Header& message, std::uint64_t before) {
+  std::optional<Failure> take(const wire::Address& message, std::uint64_t before) {
     auto oldest = failures_.end();
     for (const int source : {message.source, any_source}) {
-      for (const int tag : {static_cast<int>(message.place), any_tag}) {
+      for (const int tag : {message.tag, any_tag}) {
         const auto first = failures_.lower_bound({message.channel, source, tag, 0});
         if (first == failures_.end() || first->first >= Place{message.channel, source, tag, before}) continue;
         oldest = first;

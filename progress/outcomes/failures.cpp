@@ -5,12 +5,14 @@
 namespace towline {
 
 void Failures::raise(ChannelState& channel, std::uint64_t sequence, const Failure& failure) {
-  if (sequence >= channel.failed_from) return;
+  if (sequence >= channel.failure.from) return;
   apply(channel, sequence, nullptr);
-  if (channel.verdict) return tell_members(channel);
-  const auto [proposal, fresh] = proposals_.try_emplace(channel.id, Proposal{failure});
-  proposal->second.fell_further = !fresh;
-  if (!fresh) return;
+  if (channel.failure.verdict) return tell_members(channel);
+  if (proposals_.contains(channel.id)) {
+    proposals_.at(channel.id).state.fell_further = true;
+    return;
+  }
+  proposals_.open(channel.id, {failure});
   ++channel.disputes;
   propose_to_next(channel);
 }
@@ -18,55 +20,49 @@ void Failures::raise(ChannelState& channel, std::uint64_t sequence, const Failur
 /// It ends at this rank at the latest, which never declines its own proposal.
 void Failures::propose_to_next(ChannelState& channel) {
   // An arbiter that had picked a report sent it to all the ranks as it closed the channel, and so before it declined.
-  if (channel.verdict) return settle(channel, true);
-  Proposal& proposal = proposals_.at(channel.id);
+  if (channel.failure.verdict) return settle(channel, true);
+  auto& query = proposals_.at(channel.id);
+  Proposal& proposal = query.state;
   int peer = 0;
   do {
     peer = channel.opened->world_rank(++proposal.arbiter);
   } while (peers_.is_lost(peer));
-  proposal.awaited.clear();
-  proposal.awaited.try_emplace(peer, liveness_, peer);
-  outbox_.post(
-      peer, carrying({.verb = Verb::propose, .channel = channel.id, .place = channel.failed_from}, proposal.failure));
+  proposals_.ask(query, peer, wire::Propose{.notice = {channel.id, channel.failure.from, proposal.failure}});
 }
 
-void Failures::consider(int proposer, ChannelState& channel, const Envelope& proposal) {
+void Failures::handle(int peer, const wire::Propose& propose) {
+  const auto& [id, sequence, failure] = propose.notice;
+  ChannelState& channel = channels_[id];
   const bool closed = channel.use == ChannelState::Use::closed;
-  if (closed && channel.disputes == 0 && std::ranges::none_of(channel.live, &Request::run)) {
-    outbox_.post(proposer, {{.verb = Verb::decline, .channel = channel.id}});
-    return;
-  }
-  const std::uint64_t sequence = proposal.header.place;
-  const Failure failure = failure_in(proposal);
-  const bool news = sequence < channel.told_from;
+  if (closed && channel.disputes == 0 && !has_running_collective(channel))
+    return outbox_.post(peer, wire::Decline{propose.query});
+  const bool news = sequence < channel.failure.told_from;
   apply(channel, sequence, &failure);
-  channel.told_from = std::min(channel.told_from, sequence);
+  channel.failure.told_from = std::min(channel.failure.told_from, sequence);
   if (closed && news) tell_members(channel);
-  const Header verdict{.verb = Verb::verdict, .channel = channel.id, .place = sequence, .id = news ? 1U : 0U};
-  outbox_.post(proposer, carrying(verdict, *channel.verdict));
+  outbox_.post(
+      peer,
+      wire::Verdict{.query = propose.query, .notice = {id, sequence, *channel.failure.verdict}, .must_pass_on = news});
 }
 
 void Failures::settle(ChannelState& channel, bool must_tell) {
-  if (must_tell || proposals_.at(channel.id).fell_further) tell_members(channel);
-  proposals_.erase(channel.id);
+  if (must_tell || proposals_.at(channel.id).state.fell_further) tell_members(channel);
+  proposals_.close(channel.id);
   --channel.disputes;
   channels_.review(channel);
 }
 
-void Failures::handle(int peer, const Envelope& envelope) {
-  const Header& header = envelope.header;
-  ChannelState& channel = channels_[header.channel];
-  if (header.verb == Verb::propose) return consider(peer, channel, envelope);
-  if (header.verb != Verb::decline) {
-    const Failure failure = failure_in(envelope);
-    apply(channel, header.place, &failure);
-  }
-  if (header.verb == Verb::fail || !proposals_.contains(channel.id)) return;
-  if (header.verb == Verb::verdict) {
-    settle(channel, header.id != 0);
-  } else {
-    propose_to_next(channel);
-  }
+void Failures::handle(int peer, const wire::Verdict& verdict) {
+  handle(peer, verdict.notice);
+  if (proposals_.take_answer(peer, verdict.query)) settle(channels_[verdict.notice.channel], verdict.must_pass_on);
+}
+
+void Failures::handle(int peer, const wire::Decline& decline) {
+  if (proposals_.take_answer(peer, decline.query)) propose_to_next(channels_[decline.query.subject]);
+}
+
+void Failures::handle(int /*peer*/, const wire::ChannelFailed& notice) {
+  apply(channels_[notice.channel], notice.sequence, &notice.failure);
 }
 
 void Failures::review_losses() {
@@ -74,12 +70,12 @@ void Failures::review_losses() {
     point_to_point_.review(channel);
     if (channel.opened == nullptr) return;
     collectives_.review_losses(channel);
-    const auto proposal = proposals_.find(channel.id);
-    if (proposal != proposals_.end() && peers_.is_lost(channel.opened->world_rank(proposal->second.arbiter))) {
+    if (proposals_.contains(channel.id) &&
+        peers_.is_lost(channel.opened->world_rank(proposals_.at(channel.id).state.arbiter))) {
       propose_to_next(channel);
-    } else if (channel.verdict && channel.lost_member) {
+    } else if (channel.failure.verdict && channel.absences.lost_member) {
       // The lost rank may have been the one to pass the verdict on.
-      const bool picked_here = channel.told_from != no_sequence;
+      const bool picked_here = channel.failure.told_from != no_sequence;
       if (picked_here || peers_.is_lost(channel.opened->world_rank(0))) tell_members(channel);
     }
   });
@@ -87,26 +83,26 @@ void Failures::review_losses() {
 
 void Failures::fail_everything(const Failure& failure) {
   channels_.each([&](ChannelState& channel) {
-    if (!channel.verdict) channel.verdict = std::make_unique<Failure>(failure);
+    if (!channel.failure.verdict) channel.failure.verdict = std::make_unique<Failure>(failure);
     for (Request& request : channel.live) lifecycle_.fail(request, failure);
   });
-  lifecycle_.spoil_unpublished_sends(failure);
+  lifecycle_.fail_unpublished_sends(failure);
 }
 
 void Failures::apply(ChannelState& channel, std::uint64_t sequence, const Failure* verdict) {
-  const bool adopted = verdict != nullptr && !channel.verdict;
-  if (!adopted && sequence >= channel.failed_from) return;
-  channel.failed_from = std::min(channel.failed_from, sequence);
+  const bool adopted = verdict != nullptr && !channel.failure.verdict;
+  if (!adopted && sequence >= channel.failure.from) return;
+  channel.failure.from = std::min(channel.failure.from, sequence);
   if (adopted) {
-    channel.verdict =
-        std::make_unique<Failure>(Failure{verdict->code, std::string(head_of(verdict->text, max_text_bytes))});
+    channel.failure.verdict =
+        std::make_unique<Failure>(Failure{verdict->code, std::string(head_of(verdict->text, wire::max_text_bytes))});
     if (channel.use != ChannelState::Use::closed || !channel.live.empty())
-      context_.log.write(LogLevel::error, channel.verdict->text);
+      context_.log.write(LogLevel::error, channel.failure.verdict->text);
     point_to_point_.review(channel);
   }
 
   for (Request& request : channel.live) {
-    if (request.run != nullptr && request.sequence >= channel.failed_from) {
+    if (request.as_running() != nullptr && request.as_running()->sequence >= channel.failure.from) {
       lifecycle_.fail(request);
       lifecycle_.wake(request);  // It may have been waiting for the verdict.
     }
@@ -115,8 +111,7 @@ void Failures::apply(ChannelState& channel, std::uint64_t sequence, const Failur
 }
 
 void Failures::tell_members(const ChannelState& channel) {
-  const Envelope notice =
-      carrying({.verb = Verb::fail, .channel = channel.id, .place = channel.failed_from}, *channel.verdict);
+  const wire::ChannelFailed notice{channel.id, channel.failure.from, *channel.failure.verdict};
   outbox_.post_to_others(*channel.opened->members, notice);
 }
 

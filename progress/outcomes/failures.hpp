@@ -1,6 +1,6 @@
 #pragma once
 
-#include "progress/membership/liveness.hpp"
+#include "progress/membership/queries.hpp"
 #include "progress/operations/collectives.hpp"
 #include "progress/operations/point_to_point.hpp"
 
@@ -11,26 +11,20 @@ namespace towline {
 /// channel and would forget its pick, the next one takes its place.
 ///
 /// Collectives before a mismatch or a fault go on, since other ranks may have completed them.
-class Failures {
+class Failures : Foundation {
  public:
-  Failures(const Context& context, const Peers& peers, Outbox& outbox, Channels& channels, Lifecycle& lifecycle,
-           PointToPoint& point_to_point, Collectives& collectives, Liveness& liveness)
-      : context_(context),
-        peers_(peers),
-        outbox_(outbox),
-        channels_(channels),
-        lifecycle_(lifecycle),
-        point_to_point_(point_to_point),
-        collectives_(collectives),
-        liveness_(liveness) {}
+  Failures(const Foundation& foundation, PointToPoint& point_to_point, Collectives& collectives)
+      : Foundation(foundation), point_to_point_(point_to_point), collectives_(collectives) {}
 
   /// Fails the collectives from `sequence` on, and the channel's point-to-point operations. No rank may be able to
   /// finish those collectives, unless a GPU has failed.
   void raise(ChannelState& channel, std::uint64_t sequence, const Failure& failure);
   /// Passes the verdict on.
   void tell_members(const ChannelState& channel);
-  /// Takes a propose, decline, verdict or fail.
-  void handle(int peer, const Envelope& envelope);
+  void handle(int peer, const wire::Propose& propose);
+  void handle(int peer, const wire::Verdict& verdict);
+  void handle(int peer, const wire::Decline& decline);
+  void handle(int peer, const wire::ChannelFailed& notice);
   /// Fails every channel and every request, on this rank alone.
   void fail_everything(const Failure& failure);
   /// A rank is lost: its channels' collectives fail, and nothing waits for its pick.
@@ -42,23 +36,15 @@ class Failures {
     Failure failure;
     bool fell_further = false;  ///< Since it was sent, an earlier collective has failed here too.
     int arbiter = -1;           ///< The rank in the channel that it was sent to.
-    Liveness::Needs awaited{};
   };
 
   void propose_to_next(ChannelState& channel);
-  void consider(int proposer, ChannelState& channel, const Envelope& proposal);
   void settle(ChannelState& channel, bool must_tell);
   void apply(ChannelState& channel, std::uint64_t sequence, const Failure* verdict);
 
-  const Context& context_;
-  const Peers& peers_;
-  Outbox& outbox_;
-  Channels& channels_;
-  Lifecycle& lifecycle_;
   PointToPoint& point_to_point_;
   Collectives& collectives_;
-  Liveness& liveness_;
-  std::map<std::uint64_t, Proposal> proposals_;  ///< This rank's that have no answer yet, by channel.
+  Queries<Proposal> proposals_{context_, peers_, outbox_, {.needs_answers = true}};  ///< This rank's, by channel.
 };
 
 }  // namespace towline

@@ -1,70 +1,55 @@
 #pragma once
 
-#include "progress/membership/liveness.hpp"
+#include "progress/membership/queries.hpp"
 #include "progress/operations/point_to_point.hpp"
 
 namespace towline {
 
 /// Gives up sends. Only the receiver knows whether a receive has got too far for that, so the sender asks, and waits
 /// for the answer however long it takes.
-class Recalls {
+class Recalls : Foundation {
  public:
-  Recalls(const Context& context, Outbox& outbox, Lifecycle& lifecycle, const HeldMessages& held_messages,
-          PointToPoint& point_to_point, Liveness& liveness)
-      : context_(context),
-        outbox_(outbox),
-        lifecycle_(lifecycle),
-        held_messages_(held_messages),
-        point_to_point_(point_to_point),
-        liveness_(liveness) {}
+  Recalls(const Foundation& foundation, const HeldMessages& held_messages, PointToPoint& point_to_point)
+      : Foundation(foundation), held_messages_(held_messages), point_to_point_(point_to_point) {}
 
   /// The send gets `failure` if its receiver agrees. Otherwise its time starts anew. An `aborted` one insists.
-  void give_up(Request& send, const Failure& failure) {
-    const int peer = send.transfer.peer;
-    const bool insists = failure.code == Errc::aborted;
-    if (!open_.try_emplace(send.serial, send, failure, liveness_).second) return;
-    outbox_.post(peer, {{.verb = Verb::recall, .detail = insists, .id = send.transfer.id, .bytes = send.serial}});
+  void give_up(MessageRequest& send, const Failure& failure) {
+    if (is_open(send)) return;
+    const wire::Recall recall{.id = send.transfer.id, .insists = failure.code == Errc::aborted};
+    queries_.ask(queries_.open(send.serial, {&send, failure}), send.transfer.peer, recall);
   }
 
-  [[nodiscard]] bool is_open(const Request& send) const { return open_.contains(send.serial); }
-  void forget(const Request& send) { open_.erase(send.serial); }
+  [[nodiscard]] bool is_open(const Request& send) const { return queries_.contains(send.serial); }
+  void forget(const Request& send) { queries_.close(send.serial); }
 
-  /// Takes a recall or a recalled.
-  void handle(int peer, const Header& header) {
-    if (header.verb == Verb::recall) {
-      HeldMessage* message = held_messages_.find(peer, header.id);
-      const bool granted = message == nullptr || point_to_point_.recall(*message, header.detail != 0);
-      outbox_.post(peer, {{.verb = Verb::recalled, .detail = granted, .bytes = header.bytes}});
-      return;
-    }
-    const auto answered = open_.extract(header.bytes);
-    if (answered.empty()) return;
-    Request& send = answered.mapped().send;
-    // If the receiver no longer had the message, what it said as it took or refused it has come before this.
-    if (header.detail != 0 && !send.committed()) {
-      lifecycle_.time_out(send, std::move(answered.mapped().failure));
+  void handle(int peer, const wire::Recall& recall) {
+    HeldMessage* message = held_messages_.find(peer, recall.id);
+    const bool granted = message == nullptr || point_to_point_.recall(*message, recall.insists);
+    outbox_.post(peer, wire::RecallAnswer{recall.query, granted});
+  }
+
+  void handle(int peer, const wire::RecallAnswer& answer) {
+    auto* query = queries_.take_answer(peer, answer.query);
+    if (query == nullptr) return;
+    Request& send = *query->state.send;
+    // A receiver that no longer has the message grants it too. Its last pull then came first, and committed the send.
+    if (answer.granted && !send.committed()) {
+      lifecycle_.time_out(send, std::move(query->state.failure));
     } else {
-      send.moved = context_.now;
+      send.timer.moved = context_.now;
     }
+    forget(send);
   }
 
  private:
-  struct Recall {
-    Recall(Request& request, Failure reason, Liveness& liveness)
-        : send(request), failure(std::move(reason)), need(liveness, request.transfer.peer) {}
-
-    Request& send;
+  struct Attempt {
+    Request* send = nullptr;
     Failure failure;
-    Liveness::Need need;
   };
 
-  const Context& context_;
-  Outbox& outbox_;
-  Lifecycle& lifecycle_;
   const HeldMessages& held_messages_;
   PointToPoint& point_to_point_;
-  Liveness& liveness_;
-  std::map<std::uint64_t, Recall> open_;  ///< By the send's serial number.
+  Queries<Attempt> queries_{context_, peers_, outbox_, {.needs_answers = true}};  ///< By the send's serial number.
 };
 
 }  // namespace towline

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <deque>
-#include <map>
-
+#include "progress/membership/queries.hpp"
 #include "progress/operations/collectives.hpp"
 #include "progress/reporting/stall_report.hpp"
 
@@ -16,56 +14,53 @@ struct Inquiry {
   };
 
   Request* request = nullptr;
-  Time asked{};
   Scope scope = Scope::all;
-  std::vector<Answer> answers{};  ///< By rank.
-  std::size_t missing = 0;
+  std::map<int, Answer> answers{};  ///< By world rank.
+  bool mismatch = false;            ///< One is on its way, and says more than a timeout would.
 };
 
 /// Asks ranks where they stand with a late operation, and answers them. Their progress threads answer even when their
 /// programs are stuck. The answers serve reports, and find mismatches; one that does not come decides nothing.
-class Inquiries {
+class Inquiries : Foundation {
  public:
-  Inquiries(const Context& context, const Peers& peers, Outbox& outbox, Channels& channels,
-            const HeldMessages& held_messages, const Sender& sender, Collectives& collectives)
-      : context_(context),
-        peers_(peers),
-        outbox_(outbox),
-        channels_(channels),
-        held_messages_(held_messages),
-        sender_(sender),
-        collectives_(collectives) {}
+  using Query = Queries<Inquiry>::Query;
 
-  const Inquiry& open(Request& request, Inquiry::Scope scope);
-  [[nodiscard]] bool is_open(const Request& request) const { return open_.contains(request.serial); }
-  /// Makes do with the answers that have come.
-  Inquiry close(const Request& request);
-  void forget(const Request& request) { open_.erase(request.serial); }
+  Inquiries(const Foundation& foundation, const HeldMessages& held_messages, const Sender& sender,
+            Collectives& collectives)
+      : Foundation(foundation), held_messages_(held_messages), sender_(sender), collectives_(collectives) {}
 
-  /// Takes a question. `elsewhere` is something that this rank waits for, if anything.
-  void answer(int peer, const Envelope& question, const Request* elsewhere);
-  /// Takes an answer. Returns its inquiry if that is now complete.
-  const Inquiry* note_answer(int peer, const Envelope& envelope);
+  const Query& open(Request& request, Inquiry::Scope scope);
+  /// Null if none is open.
+  [[nodiscard]] const Query* find(const Request& request) const {
+    return queries_.contains(request.serial) ? &queries_.at(request.serial) : nullptr;
+  }
+  /// Makes do with the answers that have come, and gives them in the order of the channel's ranks.
+  std::vector<Answer> close(const Request& request);
+  void forget(const Request& request) { queries_.close(request.serial); }
+  /// Returns its query if that is now complete.
+  const Query* take_answer(int peer, const wire::Answer& answer);
+
+  /// `elsewhere` is something that this rank waits for, if anything.
+  template <class Question>
+  void answer(int peer, const Question& question, const Request* elsewhere) {
+    Answer own = answer_to(peer, question);
+    if (own.standing == Standing::absent && peers_.leaving) own.standing = Standing::leaving;
+    // A rank that waits elsewhere, perhaps on a misspelt channel, says where.
+    if (own.standing == Standing::absent && peer != context_.rank && elsewhere != nullptr) own.note = title(*elsewhere);
+    outbox_.post(peer, wire::Answer{question.query, own.standing, own.note});
+  }
 
  private:
-  /// A peer has one query open at a time, of several questions. One that is stopped thus gets no flood.
-  struct Questions {
-    std::deque<std::pair<std::uint64_t, std::size_t>> queued;  ///< An inquiry, and the peer's place in its answers.
-    int open = 0;
-  };
+  void ask(Query& query, int rank, const auto& question);
+  void ask_other_end(Query& query, const MessageRequest& message);
+  Answer answer_to(int peer, const wire::CollectiveQuestion& question);
+  [[nodiscard]] Answer answer_to(int peer, const wire::ReceiveQuestion& question) const;
+  [[nodiscard]] Answer answer_to(int peer, const wire::SendQuestion& question) const;
 
-  void ask(Inquiry& inquiry, int rank);
-  void send_query(int peer, Questions& questions);
-
-  const Context& context_;
-  const Peers& peers_;
-  Outbox& outbox_;
-  Channels& channels_;
   const HeldMessages& held_messages_;
   const Sender& sender_;
   Collectives& collectives_;
-  std::unordered_map<std::uint64_t, Inquiry> open_;  ///< By the request's serial number.
-  std::map<int, Questions> questions_;               ///< By peer.
+  Queries<Inquiry> queries_{context_, peers_, outbox_, {.most_unanswered = 256}};  ///< By the request's serial number.
 };
 
 }  // namespace towline

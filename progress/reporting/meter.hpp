@@ -18,7 +18,7 @@ class Meter {
   }
 
   /// For one that has just ended.
-  void note_collective(const Request& request) {
+  void note_collective(const CollectiveRequest& request) {
     if (request.draining() || has_root(request.kind())) return;
     const std::int64_t microseconds = (context_.now - request.run->began).count() / 1000;
     stays_[noted_++ % stays_.size()] = {request.channel->id + request.sequence,

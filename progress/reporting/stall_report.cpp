@@ -14,7 +14,7 @@ std::string fault(const Request& request, const Answer& answer) {
 }  // namespace
 
 std::string frozen_report(const Request& request, Time waited) {
-  const auto& verdict = request.channel_state().verdict;
+  const auto& verdict = request.channel_state().failure.verdict;
   std::string cause = verdict ? verdict->text : title(request) + " failed";
   try {
     if (request.error) std::rethrow_exception(request.error);
@@ -30,7 +30,8 @@ std::string stall_report(const Request& request, Time waited, bool timed_out, st
   constexpr std::size_t most_lines = 12;
   const Channel& channel = *request.channel;
   std::string text = title(request);
-  if (is_collective(request.kind())) text += fmt::format(", its collective {},", request.sequence + 1);
+  const CollectiveRequest* collective = request.as_running();
+  if (collective != nullptr) text += fmt::format(", its collective {},", collective->sequence + 1);
   text += fmt::format(" {} {}:", timed_out ? "timed out after" : "has waited", seconds(waited));
 
   std::size_t faults = 0;
@@ -44,14 +45,15 @@ std::string stall_report(const Request& request, Time waited, bool timed_out, st
   // A short timeout leaves a sender no time to answer, but this much is known here.
   const bool unanswered = answers.size() == 1 && answers[0].standing == Standing::unasked;
   if (faults > 0 && !(unanswered && request.posted())) return text;
-  if (const std::uint64_t succeeded = request.channel_state().succeeded; request.sequence > succeeded) {
+  const std::uint64_t succeeded = request.channel_state().collectives.succeeded;
+  if (collective != nullptr && collective->sequence > succeeded) {
     return text + fmt::format("\n  it follows collective {}, which is still pending", succeeded + 1);
   }
   if (request.kind() == Kind::mpi_call) {
-    return text + (request.open > 0 ? "\n  MPI has not completed its request"
-                                    : "\n  an earlier call waits for its GPU or its `follows`");
+    return text + (request.buffer_users > 0 ? "\n  MPI has not completed its request"
+                                            : "\n  an earlier call waits for its GPU or its `follows`");
   }
-  if (is_receive(request.kind()) && request.open == 0) return text + "\n  " + no_message_words;
+  if (is_receive(request.kind()) && request.buffer_users == 0) return text + "\n  " + no_message_words;
   return text + "\n  " + moving_words;
 }
 

@@ -17,7 +17,7 @@ struct EngineStatus {
     list.reserve(requests.size());
     for (const Request* request : requests) {
       list.push_back({request->channel->name, describe(request->signature, request->text),
-                      name_of(row_of(request->state()).phase), context.now - request->start});
+                      name_of(row_of(request->state()).phase), context.now - request->timer.start});
     }
     return list;
   }

@@ -12,7 +12,7 @@ constexpr std::size_t most_looked_at = 4096;  ///< Of one channel's requests, or
 constexpr std::size_t most_counts = 512;
 constexpr std::size_t most_failed = 8;
 
-bool is_idle_listener(const Request& request) { return request.listens && request.posted(); }
+bool is_idle_listener(const Request& request) { return request.timer.listens && request.posted(); }
 
 }  // namespace
 
@@ -22,16 +22,19 @@ Wait wait_of(const Request& request, const Context& context) {
             .standing = request.draining() ? Standing::failing : standing_of(request),
             .awaited = request.awaited(),
             .channel = channel.id,
-            .sequence = request.sequence,
-            .waited = context.now - request.start,
+            .waited = context.now - request.timer.start,
             .channel_name = channel.name,
             .call = describe(request.signature, request.text)};
-  if (request.run != nullptr && channel.size() < context.size) wait.members = *channel.members;
-  if (!is_point_to_point(request.kind())) return wait;
-  const bool has_message = request.transfer.held != nullptr;
-  const int rank = has_message ? request.message.status.source : request.signature.rank;
+  if (const CollectiveRequest* collective = request.as_running()) {
+    wait.sequence = collective->sequence;
+    if (channel.size() < context.size) wait.members = *channel.members;
+  }
+  const MessageRequest* message = request.as_message();
+  if (message == nullptr) return wait;
+  const bool has_message = message->transfer.held != nullptr;
+  const int rank = has_message ? message->result.status.source : request.signature.rank;
   wait.peer = rank != any_source ? channel.world_rank(rank) : rank;
-  wait.tag = has_message ? request.message.status.tag : request.signature.tag;
+  wait.tag = has_message ? message->result.status.tag : request.signature.tag;
   wait.matched = has_message || row_of(request.state()).phase == Phase::moving;
   return wait;
 }
@@ -44,16 +47,16 @@ Snapshot Survey::snapshot() const {
   mine.stays = meter_.stays();
   std::vector<const Request*> pending;
   channels_.each([&](const ChannelState& channel) {
-    if (channel.next_sequence > 0 && mine.counts.size() < most_counts)
-      mine.counts.push_back({channel.id, channel.next_sequence});
-    if (channel.verdict && channel.opened != nullptr && channel.use == ChannelState::Use::open &&
+    if (channel.collectives.submitted > 0 && mine.counts.size() < most_counts)
+      mine.counts.push_back({channel.id, channel.collectives.submitted});
+    if (channel.failure.verdict && channel.opened != nullptr && channel.use == ChannelState::Use::open &&
         mine.failed.size() < most_failed)
-      mine.failed.push_back({channel.opened->name, std::string(head_of(channel.verdict->text, 1500))});
-    if (const Request* oldest = collectives_.find(channel.id, channel.succeeded)) pending.push_back(oldest);
+      mine.failed.push_back({channel.opened->name, std::string(head_of(channel.failure.verdict->text, 1500))});
+    if (const Request* oldest = collectives_.find(channel.id, channel.collectives.succeeded)) pending.push_back(oldest);
     std::size_t looked_at = 0;
     for (auto next = channel.live.begin();
          next != channel.live.end() && looked_at++ < (pending.size() < most_looked_at ? most_looked_at : 1); ++next) {
-      if (next->run == nullptr && !is_idle_listener(*next)) pending.push_back(&*next);
+      if (next->as_running() == nullptr && !is_idle_listener(*next)) pending.push_back(&*next);
     }
   });
   mine.partial = pending.size() > most_waits;
@@ -76,48 +79,35 @@ const std::string& Survey::packed_snapshot() {
 void Survey::ask(Done done) {
   askers_.push_back(std::move(done));
   if (askers_.size() > 1) return;
-  ++round_;
-  asked_ = context_.now;
-  replies_.assign(context_.size, {});
-  replies_[context_.rank] = {Standing::running, packed_snapshot()};
-  missing_ = context_.size - 1;
+  auto& query = queries_.open(0, std::vector<Reply>(context_.size));
+  query.state[context_.rank] = {Standing::running, packed_snapshot()};
   for (int peer = 0; peer < context_.size; ++peer) {
-    if (peer != context_.rank) put_question(peer);
+    if (peer != context_.rank) queries_.ask(query, peer, wire::SnapshotQuestion{});
   }
 }
 
-void Survey::put_question(int peer) {
-  if (owing_.insert(peer).second) outbox_.post(peer, {{.verb = Verb::survey, .id = round_}});
+void Survey::handle(int peer, const wire::SnapshotQuestion& question) {
+  for (std::string_view rest = packed_snapshot(); !rest.empty();) {
+    const std::string_view bytes = rest.substr(0, wire::max_text_bytes);
+    rest.remove_prefix(bytes.size());
+    outbox_.post(peer, wire::SnapshotPart{.query = question.query, .bytes = bytes, .last = rest.empty()});
+  }
 }
 
-void Survey::handle(int peer, const Envelope& envelope) {
-  const Header& header = envelope.header;
-  if (header.verb == Verb::survey) {
-    for (std::string_view rest = packed_snapshot(); !rest.empty();) {
-      const std::string_view part = rest.substr(0, max_text_bytes);
-      rest.remove_prefix(part.size());
-      outbox_.post(peer, {.header = {.verb = Verb::snapshot, .place = rest.size(), .id = header.id}, .text = part});
-    }
-    return;
-  }
-  const bool current = !idle() && header.id == round_;
-  if (current) replies_[peer].snapshot += envelope.text;
-  if (header.place > 0) return;
-  owing_.erase(peer);
-  if (current) {
-    replies_[peer].standing = Standing::running;
-    --missing_;
-  }
-  if (!current && !idle()) put_question(peer);
+void Survey::handle(int peer, const wire::SnapshotPart& part) {
+  auto* query = part.last ? queries_.take_answer(peer, part.query) : queries_.find(peer, part.query);
+  if (query == nullptr) return;
+  query->state[peer].snapshot += part.bytes;
+  if (part.last) query->state[peer].standing = Standing::running;
 }
 
 void Survey::conclude() {
-  for (int peer = 0; peer < std::ssize(replies_); ++peer) {
-    // At the very end a rank answers no more, and this one can ask no more.
-    const bool alive = peers_.heard_since(peer, asked_) || outbox_.closed();
-    if (replies_[peer].standing == Standing::silent && alive) replies_[peer].standing = Standing::unasked;
-  }
-  const std::vector<Reply> replies = std::exchange(replies_, {});
+  auto& query = queries_.at(0);
+  std::vector<Reply> replies = std::move(query.state);
+  // At the very end of shutdown this rank can ask no more, so silence means nothing.
+  for (const int peer : query.awaited)
+    replies[peer].standing = outbox_.closed() ? Standing::unasked : standing_without_answer(peers_, peer, query.asked);
+  queries_.close(0);
   for (const Done& done : std::exchange(askers_, {})) done(replies);
 }
 

@@ -44,7 +44,7 @@ void Trace::record(const Request& request, std::string_view outcome) {
   const Time end = wall_now();
   const std::string_view label = std::string_view(request.text).substr(0, request.signature.label_bytes);
   const std::string name = json(name_of(request.kind()));
-  const PhaseTimes entered = request.entered ? *request.entered : PhaseTimes{};
+  const PhaseTimes entered = request.phase_times ? *request.phase_times : PhaseTimes{};
   event('b', name, entered[0],
         fmt::format(R"({{"channel":{},"call":{},"label":{},"outcome":"{}"}})", json(request.channel->name),
                     json(describe(request.signature, request.text)), json(label), outcome));
@@ -62,8 +62,7 @@ void Trace::record(const Request& request, std::string_view outcome) {
 
 void Trace::record_end(const Request& request) {
   urgent_ |= request.draining();
-  record(request,
-         request.state() == RequestState::cancelled ? "cancelled" : (request.draining() ? "failed" : "succeeded"));
+  record(request, outcome_of(request));
 }
 
 void Trace::hand_over() {

@@ -18,22 +18,22 @@ void when_ready(detail::State& state, std::function<void()> function) {
 }
 
 bool has_predecessors_left(Request& request) {
-  if (request.behind != nullptr) return true;
-  if (!request.follows || request.follows->arrived) return false;
-  detail::State* ended = request.follows->operations_ended();
+  if (request.gating.behind != nullptr) return true;
+  if (!request.gating.follows || request.gating.follows->arrived) return false;
+  detail::State* ended = request.gating.follows->operations_ended();
   if (ended == nullptr || ended->ready()) return false;
-  if (std::exchange(request.follows->awaited, true)) return true;
+  if (std::exchange(request.gating.follows->awaited, true)) return true;
   const auto watch = std::make_shared<detail::Watch>(request);
   when_ready(*ended, [watch, signals = request.inbox->signals()] { signals->post(std::move(*watch)); });
   return true;
 }
 
-void hurry_predecessors(const Request& request) {
-  const Urgency urgency = request.urgency;
-  if (request.behind != nullptr) request.behind->urge(urgency);
-  if (!request.follows) return;
-  if (request.follows->operation) static_cast<Request&>(*request.follows->operation).urge(urgency);
-  if (request.follows->constituents) request.follows->constituents->urge(urgency);
+void expedite_predecessors(const Request& request) {
+  const Urgency urgency = request.gating.urgency;
+  if (request.gating.behind != nullptr) request.gating.behind->expedite(urgency);
+  if (!request.gating.follows) return;
+  if (request.gating.follows->operation) static_cast<Request&>(*request.gating.follows->operation).expedite(urgency);
+  if (request.gating.follows->constituents) request.gating.follows->constituents->expedite(urgency);
 }
 
 }  // namespace towline

@@ -12,7 +12,7 @@ bool has_predecessors_left(Request& request);
 
 /// Passes the request's urgency on. An unwinding gives up even those that the program has other futures of: their
 /// destructors, or a promise's, may be next, and cannot run while this one waits.
-void hurry_predecessors(const Request& request);
+void expedite_predecessors(const Request& request);
 
 /// Calls `function` once `state` is ready, on the thread that makes it so. It must not wait.
 void when_ready(detail::State& state, std::function<void()> function);

@@ -17,7 +17,7 @@ struct Bucket {
     std::uint64_t serial = 0;  ///< Of its first receive.
   };
 
-  List<Request, &Request::post_hook> posted;
+  List<MessageRequest, &MessageRequest::post_hook> posted;
   Links unexpected;
   Hook hook;  ///< Among those that may have a pair to make.
   Blocked place;
@@ -48,56 +48,70 @@ struct Footprint {
 
 struct BufferIndex;
 
-/// The progress thread's record of a channel. Messages can come before this rank has opened the channel.
+/// `Matcher`'s part of a channel.
+struct Matching {
+  Bucket everything;          ///< For any source and any tag.
+  std::uint64_t matches = 0;  ///< How often a receive has been given a message.
+  std::uint8_t patterns = 0;  ///< A bit for each use of wildcards that a receive here has made.
+};
+
+/// How far a channel's collectives have come, in sequence numbers. `Collectives` and `Agreement` write it.
+struct Sequencing {
+  std::uint64_t submitted = 0;
+  std::uint64_t succeeded = 0;        ///< They succeed in order.
+  std::uint64_t heard_until = 0;      ///< No message has come for this one or a later one.
+  std::uint64_t committed_until = 0;  ///< Some rank has finished those before this one.
+  std::uint32_t live = 0;             ///< Those that are pending, refused ones included.
+  int open_votes = 0;                 ///< Until each has its decision, only the committed ones may succeed.
+};
+
+/// `Overlaps`' part: the buffers of what is pending.
+struct BufferUse {
+  std::uint64_t messages_indexed_until = 0;  ///< A serial number.
+  std::uint64_t indexed_until = 0;           ///< A sequence number.
+  std::shared_ptr<BufferIndex> index;        ///< Of the collectives before that one.
+  Footprint unindexed;                       ///< Covers the rest.
+};
+
+/// `Failures`' part.
+struct ChannelFailure {
+  std::uint64_t from = no_sequence;  ///< The first collective that has failed.
+  std::unique_ptr<Failure> verdict;  ///< Why, once the ranks have agreed on it.
+  /// On the rank that picks the verdict: the least `from` that a proposer was told to pass on.
+  std::uint64_t told_from = no_sequence;
+};
+
+/// The world ranks that will do no more on a channel.
+struct Absences {
+  std::optional<int> lost_member;  ///< It fails all the collectives, but only those messages that need it.
+  std::size_t losses_seen = 0;
+  std::vector<int> closers;
+  std::size_t leavers_asked = 0;
+  std::uint64_t first_missing = no_sequence;  ///< The first collective that a closer or a leaver never submitted.
+  int missing_peer = 0;
+};
+
+/// The engine's record of a channel. Messages can come before this rank has opened the channel.
 struct ChannelState {
   enum class Use : std::uint8_t { open, closing, closed };
 
-  [[nodiscard]] bool is_closed_by(int peer) const { return std::ranges::find(closers, peer) != closers.end(); }
+  [[nodiscard]] bool is_closed_by(int peer) const { return std::ranges::count(absences.closers, peer) > 0; }
   /// Whether the collective has failed, or will as soon as it is submitted.
-  [[nodiscard]] bool dooms(std::uint64_t sequence) const { return sequence >= failed_from || lost_member; }
+  [[nodiscard]] bool dooms(std::uint64_t sequence) const { return sequence >= failure.from || absences.lost_member; }
 
   std::uint64_t id = 0;
   Channel* opened = nullptr;       ///< Null until this rank submits on it.
   std::unique_ptr<Channel> owned;  ///< The same, once the program has no handle left.
   Use use = Use::open;
-  int disputes = 0;  ///< This rank's proposals and rounds of holding. It closes only when there are none.
+  int disputes = 0;  ///< This rank's open proposals and votes. It closes only when there are none.
   Hook hook;         ///< Among those that may be ready to close, or to be forgotten.
   List<Request, &Request::live_hook> live;
 
-  // Messages.
-  Bucket everything;          ///< For any source and any tag.
-  std::uint64_t matches = 0;  ///< How often a receive has been given a message.
-  std::uint8_t patterns = 0;  ///< A bit for each use of wildcards that a receive here has made.
-
-  // Collectives.
-  std::uint64_t next_sequence = 0;
-  std::uint64_t succeeded = 0;        ///< They succeed in order.
-  std::uint64_t heard_until = 0;      ///< No message has come for this one or a later one.
-  std::uint64_t committed_until = 0;  ///< Some rank has finished those before this one.
-  int holds = 0;                      ///< While a rank holds them, no others may succeed.
-
-  // The buffers of what is pending, for `Overlaps`.
-  std::uint64_t live_collectives = 0;
-  std::uint64_t messages_indexed_until = 0;  ///< A serial number.
-  std::uint64_t indexed_until = 0;           ///< A sequence number.
-  std::shared_ptr<BufferIndex> index;        ///< Of the collectives before that one.
-  Footprint unindexed;                       ///< Covers the rest.
-
-  // Its failure.
-  std::uint64_t failed_from = no_sequence;  ///< The first collective that has failed.
-  std::unique_ptr<Failure> verdict;         ///< Why, once the ranks have agreed on it.
-  std::uint64_t told_from =
-      no_sequence;  ///< On the rank that picks it: the least `failed_from` that a proposer was told to pass on.
-
-  // Ranks that are lost. One fails all its collectives, but only those messages that need it.
-  std::optional<int> lost_member;  ///< A world rank.
-  std::size_t losses_seen = 0;
-
-  // Ranks that have left or closed it.
-  std::vector<int> closers;
-  std::size_t leavers_asked = 0;
-  std::uint64_t first_missing = no_sequence;  ///< The first collective that one of them never submitted.
-  int missing_peer = 0;
+  Matching matching;
+  Sequencing collectives;
+  BufferUse buffers;
+  ChannelFailure failure;
+  Absences absences;
 };
 
 }  // namespace towline

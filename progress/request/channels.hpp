@@ -36,18 +36,22 @@ class Channels {
   ChannelState& operator[](std::uint64_t id) {
     if (recent_ != nullptr && recent_->id == id) return *recent_;
     const auto [entry, fresh] = all_.try_emplace(id);
-    ChannelState& channel = *(recent_ = &entry->second);
+    ChannelState& channel = entry->second;
+    recent_ = &channel;
     channel.id = id;
-    if (const std::uint64_t count = fresh ? closed_.find(id).value_or(no_sequence) : no_sequence;
-        count != no_sequence) {
-      channel.next_sequence = channel.succeeded = count;
+    const std::uint64_t count = fresh ? closed_.find(id).value_or(no_sequence) : no_sequence;
+    if (count != no_sequence) {
+      channel.collectives = {.submitted = count, .succeeded = count};
       channel.use = ChannelState::Use::closed;
       review(channel);
     }
     return channel;
   }
   ChannelState& bind(Channel& channel) {
-    if (channel.state == nullptr) (channel.state = &(*this)[channel.id])->opened = &channel;
+    if (channel.state == nullptr) {
+      channel.state = &(*this)[channel.id];
+      channel.state->opened = &channel;
+    }
     return *channel.state;
   }
   /// Something that kept a channel from closing, or from being forgotten, has ended.
@@ -55,7 +59,7 @@ class Channels {
     if (channel.use != ChannelState::Use::open && !channel.hook.is_linked()) to_review.push_back(channel);
   }
   void forget(ChannelState& channel) {
-    closed_.set(channel.id, channel.succeeded);
+    closed_.set(channel.id, channel.collectives.succeeded);
     if (channel.opened != nullptr) channel.opened->state = nullptr;
     recent_ = nullptr;
     all_.erase(std::uint64_t{channel.id});

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <set>
-#include <typeinfo>
 
 #include "progress/request/request.hpp"
 
@@ -49,8 +48,8 @@ std::vector<detail::Watch> Constituents::operations(Reach reach) {
     const std::lock_guard lock(next.mutex_);
     for (const detail::Watch& watch : next.states_) {
       detail::State& state = *watch;
-      if (state.ready() || (reach == Reach::unheld && state.has_readers())) continue;
-      if (typeid(state) == typeid(Request)) found.emplace_back(state);
+      if (state.ready() || (reach == Reach::without_futures && state.has_readers())) continue;
+      if (dynamic_cast<const Request*>(&state) != nullptr) found.emplace_back(state);
       const auto* inner = dynamic_cast<const Combination*>(&state);
       if (inner != nullptr && seen.insert(inner->constituents).second) to_visit.push_back(inner->constituents.get());
     }
@@ -67,33 +66,35 @@ detail::State& Constituents::operations_ended() {
   return *operations_ended_;
 }
 
-void Constituents::urge(Urgency level) {
+void Constituents::expedite(Urgency level) {
   // Threads that race here only walk once more.
   if (urgency_ >= level) return;
   urgency_ = level;
-  for (const detail::Watch& operation : operations(Reach::all)) static_cast<Request&>(*operation).urge(level);
+  for (const detail::Watch& operation : operations(Reach::all)) static_cast<Request&>(*operation).expedite(level);
 }
 
 Combination::Combination(std::vector<detail::Watch> states)
     : State(1), constituents(std::make_shared<Constituents>(std::move(states))) {
-  borrows =
+  borrowing.exceptions_at_start = static_cast<std::uint8_t>(std::uncaught_exceptions());
+  borrowing.borrows =
       std::ranges::any_of(constituents->states(), [](const detail::Watch& state) { return borrows_buffers(*state); });
 }
 
 /// An operation that the program has another future of is left to that.
 void Combination::unwound() noexcept {
-  if (!borrows || std::uncaught_exceptions() <= exceptions_at_start_ || in_forked_child()) return;
-  std::vector<detail::Watch> operations = constituents->operations(Constituents::Reach::unheld);
+  if (!borrowing.is_unwound() || in_forked_child()) return;
+  std::vector<detail::Watch> operations = constituents->operations(Constituents::Reach::without_futures);
   std::erase_if(operations, [](const detail::Watch& operation) { return !borrows_buffers(*operation); });
-  for (const detail::Watch& operation : operations) static_cast<Request&>(*operation).urge(Urgency::unwound);
+  for (const detail::Watch& operation : operations) static_cast<Request&>(*operation).expedite(Urgency::unwound);
   if (is_progress_thread()) return;
   for (const detail::Watch& operation : operations) operation->wait(never);
 }
 
 bool borrows_buffers(const detail::State& state) {
   if (state.ready()) return false;
-  if (typeid(state) == typeid(Request)) return static_cast<const Request&>(state).borrows;
-  return typeid(state) == typeid(Combination) && static_cast<const Combination&>(state).borrows;
+  if (const auto* request = dynamic_cast<const Request*>(&state)) return request->borrowing.borrows;
+  const auto* combination = dynamic_cast<const Combination*>(&state);
+  return combination != nullptr && combination->borrowing.borrows;
 }
 
 }  // namespace towline

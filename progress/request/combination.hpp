@@ -16,6 +16,15 @@ enum class Urgency : std::uint8_t {
   unwound,  ///< An exception has destroyed the last future of it, or of a successor.
 };
 
+/// What a future needs to know when an exception unwinds past it.
+struct Borrowing {
+  /// Whether the future is being destroyed by an exception that was thrown after it was made, and must wait.
+  [[nodiscard]] bool is_unwound() const { return borrows && std::uncaught_exceptions() > exceptions_at_start; }
+
+  bool borrows = false;  ///< It uses buffers that the program keeps alive, or follows what does.
+  std::uint8_t exceptions_at_start = 0;
+};
+
 /// The futures that a pending `when_all` waits for. Any thread may use its functions.
 class Constituents : public std::enable_shared_from_this<Constituents> {
  public:
@@ -25,13 +34,13 @@ class Constituents : public std::enable_shared_from_this<Constituents> {
   [[nodiscard]] const std::vector<detail::Watch>& states() const { return states_; }
   void clear();
 
-  enum class Reach : std::uint8_t { all, unheld };
-  /// The pending operations among them, and among those of their own `when_all`s. With `unheld` it leaves out whatever
-  /// the program still has a future of.
+  enum class Reach : std::uint8_t { all, without_futures };
+  /// The pending operations among them, and among those of their own `when_all`s. With `without_futures` it leaves out
+  /// whatever the program still has a future of.
   std::vector<detail::Watch> operations(Reach reach);
-  /// A state that is ready once all the operations are. A promise among the futures does not hold it up.
+  /// A state that is ready once all the operations are. A promise among the futures does not delay it.
   detail::State& operations_ended();
-  void urge(Urgency level);
+  void expedite(Urgency level);
 
  private:
   std::mutex mutex_;  ///< Keeps `states_` from being cleared under `operations`.
@@ -45,14 +54,12 @@ class Constituents : public std::enable_shared_from_this<Constituents> {
 struct Combination final : detail::State {
   explicit Combination(std::vector<detail::Watch> states);
 
-  /// Apart from the state, whose error may be the program's, so that a progress thread can hold them.
+  /// Apart from the state, whose error may be the program's, so that a progress thread can keep them.
   const std::shared_ptr<Constituents> constituents;
-  bool borrows = false;  ///< As in `Request`.
+  Borrowing borrowing;
 
  private:
   void unwound() noexcept override;
-
-  const int exceptions_at_start_ = std::uncaught_exceptions();
 };
 
 /// Whether it is the state of an operation that borrows buffers, or stands for one.

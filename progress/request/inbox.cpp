@@ -3,7 +3,7 @@
 #include <thread>
 #include <utility>
 
-#include "progress/request/request.hpp"
+#include "progress/request/report.hpp"
 
 namespace towline {
 
@@ -20,7 +20,7 @@ static constinit std::mutex pointing;
 
 Inbox::~Inbox() { const std::scoped_lock wait_for_visitors(cancelling_, pointing); }
 
-void Inbox::point_at(Request& request) {
+void Inbox::ask_to_look_at(Request& request) {
   const std::lock_guard lock(pointing);
   if (request.state() != RequestState::done && !request.ready()) request.inbox->signals_->post(detail::Watch(request));
 }
@@ -28,7 +28,9 @@ void Inbox::point_at(Request& request) {
 bool Inbox::push(Request& request) {
   if (!main_.enter()) {
     if (row_of(request.kind()).family == Family::control || !late_.enter()) return false;
-    request.late = true;
+    request.arrival = Request::Arrival::late;
+    if (!is_receive(request.kind()) && !request.refusal)
+      request.refusal = std::make_unique<Failure>(came_after_shutdown(request));
   }
   if (is_collective(request.kind())) request.channel->pending_collectives.fetch_add(1, std::memory_order_relaxed);
   enqueue(request);
@@ -85,7 +87,8 @@ Request* Inbox::pop() {
   if (next_ == taken_.size()) take_all();
   if (taken_.empty()) return nullptr;
   Request* request = taken_[next_++];
-  if (request->state() != RequestState::cancelled) ++(request->late ? late_ : main_).popped;
+  Door& door = request->arrival == Request::Arrival::late ? late_ : main_;
+  if (request->state() != RequestState::cancelled) ++door.popped;
   return request;
 }
 

@@ -41,7 +41,7 @@ class Inbox {
   [[nodiscard]] bool on_progress_thread() const { return consumed_here == this; }
 
   /// Has the engine look at a pending request again. The caller needs no handle to the runtime.
-  static void point_at(Request& request);
+  static void ask_to_look_at(Request& request);
 
   // For the progress thread.
 

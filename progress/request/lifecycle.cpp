@@ -31,7 +31,9 @@ namespace towline {
 
 /// The one way to a ready future. Returns whether `notify` must follow.
 bool Request::make_ready() {
-  TOWLINE_ASSERT(open == 0 && run == nullptr && !transfer.open && transfer.chunks == 0 && !ready());
+  TOWLINE_ASSERT(buffer_users == 0 && as_running() == nullptr && !ready());
+  if (const MessageRequest* message = as_message())
+    TOWLINE_ASSERT(!message->transfer.open && message->transfer.chunks == 0);
   return publish();
 }
 
@@ -53,46 +55,46 @@ bool Request::cancel() {
 }
 
 bool Request::may_have_predecessors() const {
-  const bool has_buffer = in_bytes > 0 || out_bytes > 0;
-  return follows_operations || (has_buffer && channel->pending_collectives.load(std::memory_order_acquire) != 0);
+  const bool has_buffer = in.bytes > 0 || out.bytes > 0;
+  return gating.follows_operations || (has_buffer && channel->pending_collectives.load(std::memory_order_acquire) != 0);
 }
 
 void Request::turn_away(const Failure& reason) {
-  turned_away = true;
-  gates = {};
+  arrival = Arrival::turned_away;
+  gating.gates = {};
   error = std::make_exception_ptr(Error(reason.code, reason.text));
   move_to(RequestState::done);
   const auto end = [this] {
     if (make_ready()) notify();
     release();
   };
-  detail::State* predecessors = follows ? follows->operations_ended() : nullptr;
+  detail::State* predecessors = gating.follows ? gating.follows->operations_ended() : nullptr;
   if (predecessors != nullptr && !predecessors->ready()) return when_ready(*predecessors, end);
-  follows.reset();
+  gating.follows.reset();
   end();
 }
 
-void Request::urge(Urgency level) {
-  Urgency current = urgency.load();
+void Request::expedite(Urgency level) {
+  Urgency current = gating.urgency.load();
   do {
     if (current >= level) return;
-  } while (!urgency.compare_exchange_weak(current, level));
-  if (turned_away) {
-    hurry_predecessors(*this);
+  } while (!gating.urgency.compare_exchange_weak(current, level));
+  if (arrival == Arrival::turned_away) {
+    expedite_predecessors(*this);
   } else {
-    Inbox::point_at(*this);
+    Inbox::ask_to_look_at(*this);
   }
 }
 
 void Request::unwound() noexcept {
-  if (!borrows || std::uncaught_exceptions() <= exceptions_at_start || in_forked_child()) return;
-  urge(Urgency::unwound);
+  if (!borrowing.is_unwound() || in_forked_child()) return;
+  expedite(Urgency::unwound);
   if (!is_progress_thread()) wait(never);
 }
 
 [[gnu::cold, gnu::noinline]] static void note_phase(Request& request, Phase phase) {
-  if (phase == Phase::failing || !request.entered) return;
-  Time& entered = request.entered->at(static_cast<std::size_t>(phase));
+  if (phase == Phase::failing || !request.phase_times) return;
+  Time& entered = request.phase_times->at(static_cast<std::size_t>(phase));
   if (entered == Time{}) entered = wall_now();
 }
 
@@ -105,30 +107,28 @@ void Request::unwound() noexcept {
 bool Lifecycle::admit(Request& request) {
   ChannelState& channel = channels_.bind(*request.channel);
   channel.live.push_back(request);
-  if (is_collective(request.kind())) ++channel.live_collectives;
+  if (is_collective(request.kind())) ++channel.collectives.live;
   request.serial = ++admitted;
-  request.start = context_.now;
-  request.transfer.request = &request;
+  request.timer.start = context_.now;
   ++pending;
   ++context_.counters.submitted;
 
   using enum RequestState;
   const bool receives = is_receive(request.kind());
-  if (request.gated() ? move(request, receives ? posted_gated : gated)
-                      : (receives ? move(request, posted) : move(request, waiting)))
-    return true;
+  if (request.gated() && move(request, receives ? posted_gated : gated)) return true;
+  if (!request.gated() && (receives ? move(request, posted) : move(request, waiting))) return true;
   move(request, cancelled);
   return false;
 }
 
-bool Lifecycle::match(Request& receive) {
-  receive.match = ++receive.channel_state().matches;
+bool Lifecycle::match(MessageRequest& receive) {
+  receive.match = ++receive.channel_state().matching.matches;
   return receive.gated() ? move(receive, RequestState::gated) : move(receive, RequestState::waiting);
 }
 
-void Lifecycle::unmatch(Request& receive) { move(receive, RequestState::unmatching); }
+void Lifecycle::unmatch(MessageRequest& receive) { move(receive, RequestState::unmatching); }
 
-void Lifecycle::post_again(Request& receive) {
+void Lifecycle::post_again(MessageRequest& receive) {
   move(receive, receive.gated() ? RequestState::posted_gated : RequestState::posted);
 }
 
@@ -138,25 +138,26 @@ void Lifecycle::start_moving(Request& request) {
 
 void Lifecycle::ungate(Request& request) {
   TOWLINE_ASSERT(!request.gated());
-  // Its peer can move it on while it is gated: a sender by stepping back, and a receiver by turning it down.
+  // Its peer can move it on while it is gated: a sender by rolling back, and a receiver by turning it down.
   if (request.state() == RequestState::unmatching || request.committed()) return;
   move(request, request.state() == RequestState::gated ? RequestState::waiting : RequestState::posted);
 }
 
 void Lifecycle::commit(Request& request) {
-  if (request.run != nullptr || request.committed() || request.draining()) return;
+  MessageRequest* message = request.as_message();
+  if (message == nullptr || request.committed() || request.draining()) return;
   move(request, RequestState::committed);
-  if (request.post_hook.is_linked()) wake(request);  // The receives behind it may now match.
+  if (message->post_hook.is_linked()) wake(request);  // The receives behind it may now match.
 }
 
 bool Lifecycle::fail(Request& request, std::optional<Failure> failure) {
   if (request.draining()) return true;
   request.wait_hook.unlink();
-  if (request.behind == nullptr) request.gate_hook.unlink();
-  request.alarm_hook.unlink();
-  request.young_hook.unlink();
+  if (request.gating.behind == nullptr) request.gating.hook.unlink();
+  request.timer.stop();
   if (!move(request, RequestState::draining)) return false;
-  if (failure && request.run == nullptr) request.error = std::make_exception_ptr(Error(failure->code, failure->text));
+  if (failure && request.as_running() == nullptr)
+    request.error = std::make_exception_ptr(Error(failure->code, failure->text));
   faults.push_back({&request, std::move(failure)});
   wake(request);
   return true;
@@ -167,57 +168,58 @@ bool Lifecycle::fail(Request& request, const Error& on_this_rank) {
 }
 
 void Lifecycle::time_out(Request& message, Failure failure) {
-  if (!message.draining() && fail(message, std::move(failure))) faults.back().steps_back = true;
+  if (!message.draining() && fail(message, std::move(failure))) faults.back().rolls_back = true;
 }
 
 void Lifecycle::open(Transfer& transfer) {
   TOWLINE_ASSERT(!transfer.open && !transfer.request->posted() && !transfer.request->draining());
   transfer.open = true;
   last_opened = context_.now;
-  hold(*transfer.request);
+  begin_use(*transfer.request);
 }
 
 void Lifecycle::close(Transfer& transfer) {
   TOWLINE_ASSERT(transfer.open && transfer.over() && transfer.held == nullptr && !transfer.hook.is_linked());
   transfer.open = false;
-  release(*transfer.request);
+  end_use(*transfer.request);
 }
 
-void Lifecycle::release(Request& request) {
-  TOWLINE_ASSERT(request.open > 0);
-  if (--request.open == 0) wake(request);
+void Lifecycle::end_use(Request& request) {
+  TOWLINE_ASSERT(request.buffer_users > 0);
+  if (--request.buffer_users == 0) wake(request);
 }
 
 bool Lifecycle::take_verdict(Request& request) {
   if (request.error) return true;
-  const auto& verdict = request.channel_state().verdict;
+  const auto& verdict = request.channel_state().failure.verdict;
   if (verdict) request.error = std::make_exception_ptr(Error(verdict->code, verdict->text));
   return verdict != nullptr;
 }
 
 void Lifecycle::withdraw(Request& request) {
   move(request, RequestState::withdrawn);
-  if (request.behind == nullptr) request.gate_hook.unlink();
+  if (request.gating.behind == nullptr) request.gating.hook.unlink();
   wake(request);
 }
 
 void Lifecycle::complete(Request& request) {
   const bool cancelled = request.state() == RequestState::cancelled;
   TOWLINE_ASSERT(cancelled || request.draining() == (request.error != nullptr));
-  ++(cancelled || request.draining() ? context_.counters.failed : context_.counters.succeeded);
+  std::uint64_t& counter = cancelled || request.draining() ? context_.counters.failed : context_.counters.succeeded;
+  ++counter;
   --pending;
   move(request, RequestState::done);
-  TOWLINE_ASSERT(!request.post_hook.is_linked());
+  if (const MessageRequest* message = request.as_message()) TOWLINE_ASSERT(!message->post_hook.is_linked());
   request.live_hook.unlink();
   if (is_collective(request.kind())) {
-    --request.channel_state().live_collectives;
+    --request.channel_state().collectives.live;
     request.channel->pending_collectives.fetch_sub(1, std::memory_order_release);
   }
   channels_.review(request.channel_state());
-  request.gate_hook.unlink();
+  request.gating.hook.unlink();
   request.wait_hook.unlink();
-  if (request.waits_for_gpu()) request.gates = {};
-  if (request.follows) std::exchange(request.follows, nullptr)->request = nullptr;
+  if (request.gating.waits_for_gpu()) request.gating.gates = {};
+  if (request.gating.follows) std::exchange(request.gating.follows, nullptr)->request = nullptr;
   if (cancelled) {
     request.release();
   } else {
@@ -225,10 +227,10 @@ void Lifecycle::complete(Request& request) {
   }
 }
 
-void Lifecycle::answer(Request& inspection) {
+void Lifecycle::complete(Command& command) {
   ++admitted;
-  move(inspection, RequestState::done);
-  completed_.push_back(&inspection);
+  move(command, RequestState::done);
+  completed_.push_back(&command);
 }
 
 /// Futures become ready together, and only then is anyone woken: a woken thread may take this thread's core, and should
@@ -250,7 +252,7 @@ bool Lifecycle::publish() {
   return awaited > 0;
 }
 
-void Lifecycle::spoil_unpublished_sends(const Failure& failure) {
+void Lifecycle::fail_unpublished_sends(const Failure& failure) {
   for (Request* request : completed_) {
     if (request->kind() != Kind::send || request->error) continue;
     request->error = std::make_exception_ptr(Error(failure.code, failure.text));

@@ -12,7 +12,7 @@ namespace towline {
 struct Fault {
   Request* request;
   std::optional<Failure> failure;  ///< None if its channel failed first, or its own `error` says all.
-  bool steps_back = false;         ///< A send's or a receive's own time ran out, so the other end goes on waiting.
+  bool rolls_back = false;         ///< A send's or a receive's own time ran out, so the other end goes on waiting.
 };
 
 /// Takes requests from state to state, for all the parts. It is also their only way upward: a part that fails or wakes
@@ -25,12 +25,12 @@ class Lifecycle {
 
   bool admit(Request& request);
   /// Gives a receive a message. It cannot be cancelled while it has one.
-  bool match(Request& receive);
-  void unmatch(Request& receive);
-  void post_again(Request& receive);
+  bool match(MessageRequest& receive);
+  void unmatch(MessageRequest& receive);
+  void post_again(MessageRequest& receive);
   void ungate(Request& request);
   void start_moving(Request& request);
-  /// A message has passed the point at which this end could step back. A collective's transfers have no such point.
+  /// A message has passed the point at which this end could roll back. A collective's transfers have no such point.
   void commit(Request& request);
   /// The first failure counts. That of a collective fails its channel, whose report it then gets. So does a
   /// request with no `failure` and no `error`.
@@ -43,19 +43,18 @@ class Lifecycle {
   /// For a cancelled request whose future `cancel` has left to the engine.
   void withdraw(Request& request);
   void complete(Request& request);
-  /// Completes a request that was no operation.
-  void answer(Request& inspection);
+  void complete(Command& command);
   /// Makes the futures of the completed requests ready. Returns whether anyone was waiting for one.
   bool publish();
   /// For sends that completed in a packet which will never leave.
-  void spoil_unpublished_sends(const Failure& failure);
+  void fail_unpublished_sends(const Failure& failure);
 
   // What refers to a request's buffers. When the last lets go, the request wakes.
 
   void open(Transfer& transfer);
   void close(Transfer& transfer);
-  static void hold(Request& request) { ++request.open; }
-  void release(Request& request);
+  static void begin_use(Request& request) { ++request.buffer_users; }
+  void end_use(Request& request);
 
   /// Has this turn look at the request again.
   void wake(Request& request) {

@@ -4,14 +4,14 @@ namespace towline {
 namespace {
 
 /// The lower rank comes first, so that both ends write the same report.
-Failure disagreement(const Request& request, const Envelope& other, std::string_view my_part,
+Failure disagreement(const CollectiveRequest& request, const wire::CollectiveCall& other, std::string_view my_part,
                      std::string_view their_part) {
   const Channel& channel = *request.channel;
   std::string first = fmt::format("{} called {}{}", rank_name(channel, channel.rank),
                                   describe(request.signature, request.text), my_part);
-  std::string second = fmt::format("{} called {}{}", rank_name(channel, other.header.source),
+  std::string second = fmt::format("{} called {}{}", rank_name(channel, other.source),
                                    describe(other.signature, other.text), their_part);
-  if (other.header.source < channel.rank) std::swap(first, second);
+  if (other.source < channel.rank) std::swap(first, second);
   return {Errc::mismatch, fmt::format("ranks disagree about collective {} on channel {}:\n  {}\n  {}",
                                       request.sequence + 1, quote(channel.name), first, second)};
 }
@@ -26,6 +26,11 @@ std::string rank_name(const Channel& channel, int rank) {
 
 std::string title(const Request& request) {
   return fmt::format("{} on channel {}", describe(request.signature, request.text), quote(request.channel->name));
+}
+
+std::string_view outcome_of(const Request& request) {
+  if (request.state() == RequestState::cancelled) return "cancelled";
+  return request.draining() ? "failed" : "succeeded";
 }
 
 Failure failed_here(const Request& request, const Error& cause) {
@@ -55,19 +60,20 @@ Failure came_after_shutdown(const Request& request) {
   return {Errc::shutdown, title(request) + " came after the runtime shut down"};
 }
 
-Failure different_calls(const Request& request, const Envelope& other) {
+Failure different_calls(const CollectiveRequest& request, const wire::CollectiveCall& other) {
   const bool unseen = request.text == other.text && request.signature.digest != other.signature.digest;
   return disagreement(request, other, "", unseen ? ", with other counts further on" : "");
 }
 
-Failure different_counts(const Transfer& transfer, const Envelope& other) {
-  const Request& request = *transfer.request;
+Failure different_counts(const CollectiveRequest& request, const Transfer& transfer, std::size_t sent) {
+  const std::vector<int>& members = *request.channel->members;
+  wire::CollectiveCall other = request.call();
+  other.source = static_cast<int>(std::ranges::find(members, transfer.peer) - members.begin());
   const std::string_view type = name_of(request.signature.type);
-  return disagreement(request, other,
-                      fmt::format(", expecting {} x {} from rank {}", transfer.bytes / request.element_bytes, type,
-                                  other.header.source),
-                      fmt::format(", sending {} x {} to rank {}", other.header.bytes / request.element_bytes, type,
-                                  request.channel->rank));
+  return disagreement(
+      request, other,
+      fmt::format(", expecting {} x {} from rank {}", transfer.bytes / request.element_bytes, type, other.source),
+      fmt::format(", sending {} x {} to rank {}", sent / request.element_bytes, type, request.channel->rank));
 }
 
 }  // namespace towline

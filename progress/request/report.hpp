@@ -9,6 +9,8 @@ namespace towline {
 [[gnu::cold]] std::string rank_name(const Channel& channel, int rank);
 /// The call and its channel.
 [[gnu::cold]] std::string title(const Request& request);
+/// For a request that is about to complete.
+[[gnu::cold]] std::string_view outcome_of(const Request& request);
 
 [[gnu::cold]] Failure failed_here(const Request& request, const Error& cause);
 /// `why` is `peer_left` or `closed`.
@@ -18,7 +20,8 @@ namespace towline {
 [[gnu::cold]] Failure unwound(const Request& request);
 [[gnu::cold]] Failure closed_here(const Request& request);
 [[gnu::cold]] Failure came_after_shutdown(const Request& request);
-[[gnu::cold]] Failure different_calls(const Request& request, const Envelope& other);
-[[gnu::cold]] Failure different_counts(const Transfer& transfer, const Envelope& other);
+[[gnu::cold]] Failure different_calls(const CollectiveRequest& request, const wire::CollectiveCall& other);
+/// For a transfer of the collective whose peer has sent another number of bytes.
+[[gnu::cold]] Failure different_counts(const CollectiveRequest& request, const Transfer& transfer, std::size_t sent);
 
 }  // namespace towline

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <mutex>
 #include <utility>
 
@@ -15,6 +16,8 @@ struct Block {
   Block* next_batch;
 };
 
+constexpr std::size_t block_bytes =
+    std::max({sizeof(MessageRequest), sizeof(CollectiveRequest), sizeof(MpiCallRequest), sizeof(Command)});
 constexpr int batch_blocks = 64;
 constexpr int most_batches = 512;
 
@@ -75,11 +78,11 @@ void* Request::operator new(std::size_t bytes) {
     mine.loose = mine.spare_batch != nullptr ? std::exchange(mine.spare_batch, nullptr) : withdraw();
     mine.count = mine.loose != nullptr ? batch_blocks : 0;
   }
-  if (mine.loose == nullptr) return ::operator new(bytes);
+  if (mine.loose == nullptr) return ::operator new(block_bytes);
   --mine.count;
   // A window of requests outgrows the first cache, and the submitter's next atomic step would wait for every miss.
   if (const auto* next = reinterpret_cast<const std::byte*>(mine.loose->next)) {
-    for (std::size_t line = 0; line < sizeof(Request); line += 64) __builtin_prefetch(next + line, 1);
+    for (std::size_t line = 0; line < bytes; line += 64) __builtin_prefetch(next + line, 1);
   }
   return std::exchange(mine.loose, mine.loose->next);
 }

@@ -8,7 +8,7 @@
 
 #include "progress/base/threads.hpp"
 #include "progress/request/combination.hpp"
-#include "progress/wire/envelope.hpp"
+#include "progress/wire/transfer_envelopes.hpp"
 
 namespace towline {
 

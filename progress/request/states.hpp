@@ -14,7 +14,7 @@ enum class RequestState : std::uint8_t {
   waiting,             ///< For a peer.
   moving,              ///< Its data has begun to move.
   committed,           ///< A send or receive that this end can no longer give up.
-  unmatching,          ///< A receive whose sender has stepped back. It is posted again once its chunks have landed.
+  unmatching,          ///< A receive whose sender has rolled back. It is posted again once its chunks have landed.
   draining,            ///< It has failed, and waits for its buffers, its channel's report or its predecessors.
   done,                ///< The engine is through with it.
   cancelled_in_queue,  ///< It is in the inbox twice: as submitted, and as cancelled.

@@ -6,7 +6,7 @@
 #include "progress/base/list.hpp"
 #include "progress/device/device.hpp"
 #include "progress/kernels/reduce.hpp"
-#include "progress/wire/envelope.hpp"
+#include "progress/wire/transfer_envelopes.hpp"
 
 namespace towline {
 
@@ -17,7 +17,7 @@ struct Request;
 enum class Route : std::uint8_t {
   undecided,    ///< An end is gated, or no message has matched.
   eager,        ///< At once and whole: with their envelope, or as a small local copy.
-  fetched,      ///< In an envelope, when the receiver asks.
+  fetched,      ///< At a receiver only: a small message is pulled whole, and comes in an envelope.
   chunks,       ///< In chunks from host memory, or into it: through MPI, or out of a shared slot.
   staged,       ///< In chunks that a GPU copies to or from a shared slot, or else pinned memory.
   direct,       ///< In chunks that MPI moves to or from device memory.
@@ -30,6 +30,8 @@ enum class Route : std::uint8_t {
 struct Transfer {
   /// Whether it has moved all that it will, and nothing refers to its buffers.
   [[nodiscard]] bool over() const { return chunks == 0 && (stopped || finished_bytes >= bytes); }
+  /// Whether it cannot end without its peer. A message that is here whole needs its sender no more.
+  [[nodiscard]] bool needs_peer() const;
 
   Request* request = nullptr;
   int peer = 0;  ///< A world rank.
@@ -38,18 +40,18 @@ struct Transfer {
   bool outgoing = false;
   bool stopped = false;  ///< It starts no more chunks.
   std::size_t bytes = 0;
-  Memory from;
-  Memory to;
-  Memory operand;           ///< A reduction combines this with what comes in.
+  Memory from{};
+  Memory to{};
+  Memory operand{};         ///< A reduction combines this with what comes in.
   Kernel kernel = nullptr;  ///< Null unless it reduces.
-  Shares shares;
+  Shares shares{};
 
   std::uint32_t chunks = 0;     ///< Started, and not yet let go by MPI and the GPU.
   std::uint64_t id = 0;         ///< Of a rendezvous send.
   HeldMessage* held = nullptr;  ///< What a receive matched.
   std::size_t started_bytes = 0;
   std::size_t finished_bytes = 0;
-  Hook hook;  ///< Among the receives that want a chunk, or wait to fetch.
+  Hook hook{};  ///< Among the receives that want a chunk, or wait to fetch.
 };
 
 /// A held message's place in one list.
@@ -61,16 +63,16 @@ using Links = List<Link, &Link::hook>;
 
 /// A message that outlives its packet: it is unexpected, or waits for a gate or its chunks.
 struct HeldMessage {
-  /// Whether its payload is here.
-  [[nodiscard]] bool eager() const { return envelope.header.verb == Verb::eager; }
-
-  Envelope envelope;  ///< Its text and payload are stored behind this struct.
+  wire::Body body{};        ///< Its payload is stored behind this struct.
+  wire::Address address{};  ///< Unless it is a collective's.
   int peer = 0;
-  bool forgiven = false;  ///< Its credit has been repaid already.
+  bool repaid = false;  ///< Its sender has its credit back already.
   std::uint64_t serial = 0;
   Transfer* taker = nullptr;
   std::unique_ptr<Failure> failure{};  ///< The sender's, for whichever receive matches it.
   std::array<Link, 4> links{};         ///< One for each way that a receive can use wildcards.
 };
+
+inline bool Transfer::needs_peer() const { return open && (held == nullptr || !held->body.eager()); }
 
 }  // namespace towline

@@ -5,12 +5,11 @@
 namespace towline {
 
 /// Shutdown for one channel. This rank tells the others, finishes what it has begun, and then keeps only a count.
-class Closing {
+class Closing : Foundation {
  public:
-  Closing(Outbox& outbox, Channels& channels, PointToPoint& point_to_point, Collectives& collectives,
-          Failures& failures, Shutdown& shutdown)
-      : outbox_(outbox),
-        channels_(channels),
+  Closing(const Foundation& foundation, PointToPoint& point_to_point, Collectives& collectives, Failures& failures,
+          Shutdown& shutdown)
+      : Foundation(foundation),
         point_to_point_(point_to_point),
         collectives_(collectives),
         failures_(failures),
@@ -31,12 +30,11 @@ class Closing {
     }
   }
 
-  /// Takes a close.
-  void handle(int peer, const Header& header) {
-    ChannelState& channel = channels_[header.channel];
-    channel.closers.push_back(peer);
+  void handle(int peer, const wire::Close& close) {
+    ChannelState& channel = channels_[close.channel];
+    channel.absences.closers.push_back(peer);
     point_to_point_.review(channel);
-    shutdown_.note_absence(channel, peer, header.place);
+    shutdown_.note_absence(channel, peer, close.submitted);
   }
 
   /// Returns whether a channel closed.
@@ -57,16 +55,13 @@ class Closing {
   bool try_to_close(ChannelState& channel) {
     if (channel.use != Use::closing || channel.disputes > 0) return false;
     channel.use = Use::closed;
-    if (channel.verdict) failures_.tell_members(channel);
-    outbox_.post_to_others(*channel.opened->members,
-                           {{.verb = Verb::close, .channel = channel.id, .place = channel.next_sequence}});
+    if (channel.failure.verdict) failures_.tell_members(channel);
+    outbox_.post_to_others(*channel.opened->members, wire::Close{channel.id, channel.collectives.submitted});
     point_to_point_.review(channel);
     collectives_.drop_orphans(channel);
     return true;
   }
 
-  Outbox& outbox_;
-  Channels& channels_;
   PointToPoint& point_to_point_;
   Collectives& collectives_;
   Failures& failures_;

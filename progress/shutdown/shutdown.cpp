@@ -26,21 +26,14 @@ void Shutdown::leave() {
   });
 }
 
-void Shutdown::handle(int peer, const Envelope& envelope) {
-  const Header& header = envelope.header;
-  switch (header.verb) {
-    case Verb::leave:
-      leavers_.push_back(peer);
-      if (!peers_.leaving) outbox_.post(peer, {{.verb = Verb::farewell}});
-      return note_flushed(peer, Presence::left);
-    case Verb::farewell: return note_flushed(peer, Presence::flushed);
-    case Verb::ask_count: {
-      const std::uint64_t count = channels_[header.channel].next_sequence;
-      return outbox_.post(peer, {{.verb = Verb::count, .channel = header.channel, .place = count}});
-    }
-    case Verb::count: return note_absence(channels_[header.channel], peer, header.place);
-    default: return;
-  }
+void Shutdown::handle(int peer, wire::Leave /*leave*/) {
+  leavers_.push_back(peer);
+  if (!peers_.leaving) outbox_.post(peer, wire::Farewell{});
+  note_flushed(peer, Presence::left);
+}
+
+void Shutdown::handle(int peer, const wire::CountQuestion& question) {
+  outbox_.post(peer, wire::Count{question.channel, channels_[question.channel].collectives.submitted});
 }
 
 void Shutdown::note_flushed(int peer, Presence presence) {
@@ -53,37 +46,39 @@ void Shutdown::review_losses() {
 }
 
 void Shutdown::note_absence(ChannelState& channel, int peer, std::uint64_t count) {
-  if (count >= channel.first_missing) return;
-  channel.first_missing = count;
-  channel.missing_peer = peer;
+  if (count >= channel.absences.first_missing) return;
+  channel.absences.first_missing = count;
+  channel.absences.missing_peer = peer;
   if (channel.opened != nullptr) check_members(channel);
 }
 
 void Shutdown::check_members(ChannelState& channel) {
   const std::vector<int>& members = *channel.opened->members;
-  for (; channel.leavers_asked < leavers_.size(); ++channel.leavers_asked) {
-    const int peer = leavers_[channel.leavers_asked];
+  for (; channel.absences.leavers_asked < leavers_.size(); ++channel.absences.leavers_asked) {
+    const int peer = leavers_[channel.absences.leavers_asked];
     if (peer != context_.rank && std::ranges::find(members, peer) != members.end()) {
-      outbox_.post(peer, {{.verb = Verb::ask_count, .channel = channel.id}});
+      outbox_.post(peer, wire::CountQuestion{channel.id});
     }
   }
-  if (channel.first_missing >= channel.next_sequence || channel.dooms(channel.first_missing)) return;
-  if (const Request* request = collectives_.find(channel.id, channel.first_missing)) {
-    const auto rank = static_cast<int>(std::ranges::find(members, channel.missing_peer) - members.begin());
+  if (channel.absences.first_missing >= channel.collectives.submitted || channel.dooms(channel.absences.first_missing))
+    return;
+  if (const Request* request = collectives_.find(channel.id, channel.absences.first_missing)) {
+    const auto rank = static_cast<int>(std::ranges::find(members, channel.absences.missing_peer) - members.begin());
     failures_.raise(
-        channel, channel.first_missing,
-        needs_absent_rank(*request, rank, channel.is_closed_by(channel.missing_peer) ? Errc::closed : Errc::peer_left));
+        channel, channel.absences.first_missing,
+        needs_absent_rank(*request, rank,
+                          channel.is_closed_by(channel.absences.missing_peer) ? Errc::closed : Errc::peer_left));
   }
 }
 
 void Shutdown::poll(bool disputes_pending) {
-  while (peers_.leaving && told_ < peers_.met.size()) outbox_.post(peers_.met[told_++], {{.verb = Verb::leave}});
+  while (peers_.leaving && told_ < peers_.met.size()) outbox_.post(peers_.met[told_++], wire::Leave{});
   const bool all_came = peers_.leaving && (peers_.all_came || flushed_ == peers_.met.size() || over());
   const bool more_left = std::exchange(leavers_seen_, leavers_.size()) != leavers_.size();
   if (std::exchange(peers_.all_came, all_came) != all_came || more_left) {
     channels_.each([this](ChannelState& channel) {
       point_to_point_.review(channel);
-      if (std::ranges::any_of(channel.live, &Request::run)) check_members(channel);
+      if (has_running_collective(channel)) check_members(channel);
     });
   }
   if (!peers_.leaving) return;
@@ -100,7 +95,7 @@ void Shutdown::poll(bool disputes_pending) {
   if (!over() && context_.now - std::max(peers_.left_at, termination_.closed_at()) >= context_.config.timeout) {
     need_answers();
   } else {
-    needs_.clear();
+    needs_.assign({});
   }
 }
 
@@ -128,9 +123,7 @@ void Shutdown::need_answers() {
   std::vector<int> ranks = termination_.awaited();
   if (termination_.stage() == Termination::Stage::working)
     ranks.insert(ranks.end(), peers_.met.begin(), peers_.met.end());
-  std::ranges::sort(ranks);
-  std::erase_if(needs_, [&](const auto& need) { return !std::ranges::binary_search(ranks, need.first); });
-  for (const int peer : ranks) needs_.try_emplace(peer, liveness_, peer);
+  needs_.assign(ranks);
 }
 
 std::vector<int> Shutdown::stayers() const {

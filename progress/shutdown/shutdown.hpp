@@ -6,26 +6,20 @@
 
 namespace towline {
 
-/// Ends a runtime. A rank that submits nothing more says `leave` to every rank that it has met, or meets later, and
+/// Ends a runtime. A rank that submits nothing more says `Leave` to every rank that it has met, or meets later, and
 /// goes on answering. Once nothing is pending, `Termination` takes over.
 ///
-/// A rank that stays answers a `leave` with a `farewell`. Unmatched receives fail only once all those ranks have said
+/// A rank that stays answers a `Leave` with a `Farewell`. Unmatched receives fail only once all those ranks have said
 /// one of the two, since an eager message may be on its way until then.
 ///
 /// A peer may take as long as it likes to leave. Once shutdown has waited for `Config::timeout`, it must also answer.
-class Shutdown {
+class Shutdown : Foundation {
  public:
-  Shutdown(const Context& context, Peers& peers, Outbox& outbox, Channels& channels, const Lifecycle& lifecycle,
-           PointToPoint& point_to_point, Collectives& collectives, Liveness& liveness, Failures& failures,
+  Shutdown(const Foundation& foundation, PointToPoint& point_to_point, Collectives& collectives, Failures& failures,
            Termination& termination)
-      : context_(context),
-        peers_(peers),
-        outbox_(outbox),
-        channels_(channels),
-        lifecycle_(lifecycle),
+      : Foundation(foundation),
         point_to_point_(point_to_point),
         collectives_(collectives),
-        liveness_(liveness),
         failures_(failures),
         termination_(termination) {}
 
@@ -40,7 +34,12 @@ class Shutdown {
   void check_members(ChannelState& channel);
   /// A rank has left or closed the channel, having submitted `count` collectives on it.
   void note_absence(ChannelState& channel, int peer, std::uint64_t count);
-  void handle(int peer, const Envelope& envelope);
+  /// Like any envelope that introduces its sender, it has done that by the time it comes here.
+  static void handle(int /*peer*/, wire::Hello /*hello*/) {}
+  void handle(int peer, wire::Leave leave);
+  void handle(int peer, wire::Farewell /*farewell*/) { note_flushed(peer, Presence::flushed); }
+  void handle(int peer, const wire::CountQuestion& question);
+  void handle(int peer, const wire::Count& count) { note_absence(channels_[count.channel], peer, count.submitted); }
   void review_losses();
   /// Whether `poll` may have something to do.
   [[nodiscard]] bool is_due() const { return peers_.leaving || leavers_seen_ != leavers_.size(); }
@@ -54,21 +53,15 @@ class Shutdown {
   [[nodiscard]] std::vector<int> stayers() const;
   [[nodiscard]] std::string what_it_waits_for() const;
 
-  const Context& context_;
-  Peers& peers_;
-  Outbox& outbox_;
-  Channels& channels_;
-  const Lifecycle& lifecycle_;
   PointToPoint& point_to_point_;
   Collectives& collectives_;
-  Liveness& liveness_;
   Failures& failures_;
   Termination& termination_;
   std::vector<int> leavers_;
   std::size_t leavers_seen_ = 0;
   std::size_t told_ = 0;     ///< Of the ranks that it has met.
   std::size_t flushed_ = 0;  ///< Those of them that have sent their last message to this rank.
-  Liveness::Needs needs_;
+  Needs needs_{peers_};
   bool reported_ = false;
 };
 

@@ -2,19 +2,53 @@
 
 namespace towline {
 
-void Termination::finish() {
-  stage_ = Stage::done;
-  report();
+void Termination::tell(int peer, const auto& envelope) {
+  liveness_.tell_losses(peer);
+  outbox_.post(peer, envelope);
 }
 
-void Termination::handle(int peer, const Header& header) {
-  if (stage_ == Stage::over) return;
-  if (header.verb == Verb::bye) return end();
-  if (header.id != peers_.lost.size()) return liveness_.tell_losses(peer);
-  if (header.verb == Verb::drain) return drain();
-  below_ += header.place;
-  unheard_.erase(peer);
-  report();
+void Termination::finish() {
+  stage_ = Stage::done;
+  report_done();
+}
+
+/// Whether the peer's envelope counts. If the peer knows of fewer losses, it is told, and starts again.
+bool Termination::is_current(int peer, std::uint64_t losses) {
+  if (stage_ == Stage::over) return false;
+  if (losses != peers_.lost.size()) liveness_.tell_losses(peer);
+  return losses == peers_.lost.size();
+}
+
+void Termination::handle(int peer, const wire::Done& done) {
+  if (!is_current(peer, done.losses)) return;
+  working_children_.erase(peer);
+  report_done();
+}
+
+void Termination::handle(int peer, const wire::Drain& drain) {
+  if (!is_current(peer, drain.losses)) return;
+  stage_ = Stage::draining;
+  parents_query_ = drain.query;
+  if (!outbox_.closed()) closed_at_ = context_.now;
+  outbox_.close();
+  auto& query = balances_.open(0);
+  for (const int child : children_) {
+    liveness_.tell_losses(child);
+    balances_.ask(query, child, drain);
+  }
+  if (query.complete()) report_balance();
+}
+
+void Termination::handle(int peer, const wire::Balance& balance) {
+  auto* query = is_current(peer, balance.losses) ? balances_.take_answer(peer, balance.query) : nullptr;
+  if (query == nullptr) return;
+  query->state += balance.in_flight;
+  if (query->complete()) report_balance();
+}
+
+void Termination::handle(int /*peer*/, wire::Bye bye) {
+  if (std::exchange(stage_, Stage::over) == Stage::over) return;
+  for (const int child : children_) tell(child, bye);
 }
 
 void Termination::review_losses() {
@@ -24,7 +58,7 @@ void Termination::review_losses() {
   for (int rank = root_ + 1; rank < context_.size; ++rank) {
     if (!peers_.is_lost(rank) && parent_of(rank) == context_.rank) children_.push_back(rank);
   }
-  unheard_ = {children_.begin(), children_.end()};
+  working_children_ = {children_.begin(), children_.end()};
   if (stage_ != Stage::working) finish();
 }
 
@@ -45,38 +79,23 @@ std::uint64_t Termination::own_balance() const {
   return sum;
 }
 
-/// Speaks for the subtree, if all of it has been heard.
-void Termination::report() {
-  if (stage_ == Stage::working || !unheard_.empty()) return;
-  const bool draining = stage_ == Stage::draining;
-  const std::uint64_t in_flight = draining ? below_ + own_balance() : 0;
-  if (context_.rank != root_) return tell(parent_of(context_.rank), draining ? Verb::balance : Verb::done, in_flight);
-  // The root tells itself, so that even with no children it lets what is in flight arrive.
-  tell(root_, draining && in_flight == 0 ? Verb::bye : Verb::drain);
+/// The root sends its own words to itself, so that even with no children it lets what is in flight arrive.
+void Termination::report_done() {
+  if (stage_ != Stage::done || !working_children_.empty()) return;
+  if (context_.rank == root_) return tell(root_, wire::Drain{.losses = peers_.lost.size()});
+  tell(parent_of(context_.rank), wire::Done{peers_.lost.size()});
 }
 
-void Termination::drain() {
-  stage_ = Stage::draining;
-  if (!outbox_.closed()) closed_at_ = context_.now;
-  outbox_.close();
-  below_ = 0;
-  unheard_ = {children_.begin(), children_.end()};
-  for (const int child : children_) tell(child, Verb::drain);
-  report();
-}
-
-void Termination::end() {
-  stage_ = Stage::over;
-  for (const int child : children_) tell(child, Verb::bye);
-}
-
-void Termination::tell(int peer, Verb verb, std::uint64_t place) {
-  liveness_.tell_losses(peer);
-  outbox_.post_even_if_closed(peer, {{.verb = verb, .place = place, .id = peers_.lost.size()}});
+void Termination::report_balance() {
+  const wire::Balance balance{parents_query_, peers_.lost.size(), balances_.at(0).state + own_balance()};
+  if (context_.rank != root_) return tell(parent_of(context_.rank), balance);
+  if (balance.in_flight == 0) return tell(root_, wire::Bye{});
+  tell(root_, wire::Drain{.losses = balance.losses});
 }
 
 std::vector<int> Termination::awaited() const {
-  if (!unheard_.empty() || context_.rank == root_) return {unheard_.begin(), unheard_.end()};
+  const std::set<int>& children = stage_ == Stage::draining ? balances_.at(0).awaited : working_children_;
+  if (!children.empty() || context_.rank == root_) return {children.begin(), children.end()};
   return {parent_of(context_.rank)};
 }
 

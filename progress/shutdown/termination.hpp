@@ -1,7 +1,5 @@
 #pragma once
 
-#include <set>
-
 #include "progress/membership/liveness.hpp"
 
 namespace towline {
@@ -15,13 +13,15 @@ class Termination {
  public:
   enum class Stage : std::uint8_t { working, done, draining, over };
 
-  Termination(const Context& context, const Peers& peers, Outbox& outbox, Liveness& liveness)
+  Termination(const Context& context, Peers& peers, Outbox& outbox, Liveness& liveness)
       : context_(context), peers_(peers), outbox_(outbox), liveness_(liveness) {}
 
   /// Nothing is pending on this rank, which has left.
   void finish();
-  /// Takes a done, drain, balance or bye.
-  void handle(int peer, const Header& header);
+  void handle(int peer, const wire::Done& done);
+  void handle(int peer, const wire::Drain& drain);
+  void handle(int peer, const wire::Balance& balance);
+  void handle(int peer, wire::Bye bye);
   void review_losses();
 
   [[nodiscard]] Stage stage() const { return stage_; }
@@ -33,21 +33,22 @@ class Termination {
  private:
   [[nodiscard]] int parent_of(int rank) const;
   [[nodiscard]] std::uint64_t own_balance() const;
-  void report();
-  void drain();
-  void end();
-  void tell(int peer, Verb verb, std::uint64_t place = 0);
+  bool is_current(int peer, std::uint64_t losses);
+  void report_done();
+  void report_balance();
+  void tell(int peer, const auto& envelope);
 
   const Context& context_;
-  const Peers& peers_;
+  Peers& peers_;
   Outbox& outbox_;
   Liveness& liveness_;
   int root_ = 0;
   std::vector<int> children_ = context_.tree.children(context_.rank, context_.size);
-  std::set<int> unheard_{children_.begin(), children_.end()};
+  std::set<int> working_children_{children_.begin(), children_.end()};
   Stage stage_ = Stage::working;
   Time closed_at_{};
-  std::uint64_t below_ = 0;  ///< The children's balances.
+  Queries<std::uint64_t> balances_{context_, peers_, outbox_};  ///< Adds up the children's. Its one subject is 0.
+  wire::QueryId parents_query_;
 };
 
 }  // namespace towline

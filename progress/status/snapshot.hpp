@@ -36,6 +36,7 @@ struct Wait {
 struct ChannelCount {
   std::uint64_t channel;
   std::uint64_t submitted;  ///< Collectives.
+  void fields(auto& visit) { visit(channel, submitted); }
 };
 
 struct FailedChannel {
@@ -51,12 +52,14 @@ struct Stay {
   std::uint64_t collective = 0;  ///< A hash of its channel and its number.
   std::uint32_t microseconds = 0;
   std::uint32_t ranks = 0;
+  void fields(auto& visit) { visit(collective, microseconds, ranks); }
 };
 
 struct Rates {
   double operations = 0;
   double bytes_sent = 0;
   double bytes_received = 0;
+  void fields(auto& visit) { visit(operations, bytes_sent, bytes_received); }
 };
 
 struct Snapshot {

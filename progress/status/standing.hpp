@@ -1,29 +1,15 @@
 #pragma once
 
-// Where a rank stands with an operation that is late, in the words of both the stall reports and towline-status.
+// The words for where a rank stands, in both the stall reports and towline-status.
 
 #include <span>
 #include <string>
 
 #include "progress/base/process_id.hpp"
 #include "progress/base/text.hpp"
-#include "progress/wire/kinds.hpp"
+#include "progress/wire/control_envelopes.hpp"
 
 namespace towline {
-
-enum class Standing : std::uint8_t {
-  running,  ///< It has done its part so far.
-  absent,
-  different,
-  gated,
-  follows_promise,
-  follows_operation,
-  behind,
-  failing,
-  leaving,
-  silent,
-  unasked,  ///< Its answer is behind a backlog, or has had no time to come.
-};
 
 /// What follows the rank's name.
 inline const char* words_for(Standing standing, Kind kind) {

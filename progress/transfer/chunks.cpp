@@ -10,7 +10,7 @@ constexpr Time slow_landing = std::chrono::microseconds(250);
 
 /// A GPU can still fail after the last chunk has come, and then the send must not have succeeded.
 static bool owes_receipt(const Transfer& transfer) {
-  return transfer.request->run == nullptr && (transfer.route == Route::staged || transfer.route == Route::direct);
+  return is_receive(transfer.request->kind()) && (transfer.route == Route::staged || transfer.route == Route::direct);
 }
 
 /// The GPU that a chunk of the transfer needs pinned memory for, if any.
@@ -25,14 +25,13 @@ Chunks::Lane& Chunks::lane_for(const Transfer& transfer) {
   const bool local = is_copy(transfer.route);
   const int peer = local ? context_.size : transfer.peer;
   const bool gpu = transfer.to.device != nullptr || transfer.from.device != nullptr ||
-                   transfer.operand.device != nullptr ||
-                   (!local && static_cast<Offer>(transfer.held->envelope.header.detail) == Offer::chunks_of_gpu);
+                   transfer.operand.device != nullptr || (!local && transfer.held->body.offer == Offer::gpu);
   const int key = transfer.route == Route::device_copy ? peer + 1 : peer;
   Lane& lane = gpu ? gpu_lanes_.try_emplace(key, &context_.memory).first->second : lanes_[peer];
   lane.peer = peer;
   lane.kind = gpu ? SlotKind::gpu : SlotKind::host;
   lane.over_tcp = !local && transport_.over_tcp(peer);
-  lane.shared = !local && transport_.shares_memory(peer);
+  lane.shared = !local && slots_.shares_memory(peer);
   return lane;
 }
 
@@ -64,7 +63,7 @@ bool Chunks::pump() {
     // A local copy is done as it starts, so one a turn keeps the turn short.
     const std::size_t most = is_local(lane) ? 1 : window;
     for (std::size_t started = 0; started < most && lane.chunks < window; ++started) {
-      if (lane.shared && !transport_.has_slot_for(lane.peer, lane.kind)) break;
+      if (lane.shared && !slots_.has_slot_for(lane.peer, lane.kind)) break;
       Transfer* transfer = lane.wanting.pop();
       if (transfer == nullptr) break;
       if (!start(*transfer, lane)) {
@@ -96,8 +95,8 @@ bool Chunks::pump() {
 
 /// Returns false if it has to wait for pinned memory.
 bool Chunks::start(Transfer& transfer, Lane& lane) {
-  if (transfer.request->draining())
-    return true;  // It must not ask for its last piece while its fault is on the way up.
+  // A request that has just failed must not ask for its last piece, which would make the send succeed.
+  if (transfer.request->draining()) return true;
   TOWLINE_ASSERT(transfer.open && !transfer.stopped && transfer.started_bytes < transfer.bytes);
   std::byte* pinned = nullptr;
   if (const Device* device = pinned_for(transfer, lane.shared)) {
@@ -114,14 +113,14 @@ bool Chunks::start(Transfer& transfer, Lane& lane) {
   chunk.bytes = std::min(context_.config.chunk_bytes, transfer.bytes - offset);
   if (lane.over_tcp) chunk.bytes = std::min(chunk.bytes, context_.config.tcp_chunk_bytes);
   if (lane.shared) {
-    chunk.slot = transport_.take_slot(transfer.peer, lane.kind);
+    chunk.slot = slots_.take(transfer.peer, lane.kind);
     chunk.bytes = std::min(chunk.bytes, chunk.slot.bytes.size());
   }
   chunk.to = destination(transfer, offset + chunk.bytes) + transfer.shares.result_bytes(offset);
   transfer.started_bytes += chunk.bytes;
   ++transfer.chunks;
   ++lane.chunks;
-  transfer.request->moved = context_.now;
+  transfer.request->timer.moved = context_.now;
   if (transfer.started_bytes < transfer.bytes) lane.wanting.push(transfer);
 
   load(chunk, offset);
@@ -171,7 +170,7 @@ void Chunks::pull(Chunk& chunk, std::size_t offset, std::byte* landing) {
   chunk.data = landing;
 
   const Transfer& transfer = *chunk.transfer;
-  // A transfer's only chunk has nothing to pipeline, and in line it would hold up an earlier chunk, which may have the
+  // A transfer's only chunk has nothing to pipeline, and in line it would delay an earlier chunk, which may have the
   // pinned slot that its sender needs. TCP delivers a small chunk unasked, and MPI copies it again if it is not posted.
   chunk.in_line = chunk.bytes != transfer.bytes && !chunk.lane->over_tcp && chunk.slot.tag < 0;
   if (chunk.in_line) {
@@ -180,12 +179,11 @@ void Chunks::pull(Chunk& chunk, std::size_t offset, std::byte* landing) {
     post(chunk);
   }
   if (offset + chunk.bytes == transfer.bytes) lifecycle_.commit(*transfer.request);
-  outbox_.post(transfer.peer, {{.verb = Verb::pull,
-                                .detail = owes_receipt(transfer),
-                                .source = chunk.tag,
-                                .place = offset,
-                                .id = transfer.held->envelope.header.id,
-                                .bytes = chunk.bytes}});
+  outbox_.post(transfer.peer, wire::Pull{.id = transfer.held->body.id,
+                                         .offset = offset,
+                                         .bytes = chunk.bytes,
+                                         .tag = chunk.tag,
+                                         .receipt_follows = owes_receipt(transfer)});
 }
 
 void Chunks::post(Chunk& chunk) {
@@ -193,7 +191,7 @@ void Chunks::post(Chunk& chunk) {
     // Another GPU's context may have become current since the chunk was pulled.
     if (chunk.transfer->route == Route::direct) chunk.to.device->make_current();
   } catch (const Error& error) {
-    spoil(chunk, error);
+    fail(chunk, error);
     chunk.data = nullptr;  // It has been pulled, so it must land somewhere.
   }
   if (chunk.data == nullptr) {
@@ -212,7 +210,7 @@ void Chunks::landed(Chunk& chunk, std::size_t received) {
   --on_the_wire_;
   context_.counters.bytes_received += received;
   // An empty chunk means that the send failed. The transfer can then never complete, and the reason is on its way.
-  if (received != chunk.bytes) chunk.spoiled = true;
+  if (received != chunk.bytes) chunk.failed = true;
   advance(chunk);
 }
 
@@ -225,12 +223,12 @@ bool Chunks::advance(Chunk& chunk) {
         return false;
       }
     } catch (const Error& error) {
-      spoil(chunk, error);
+      fail(chunk, error);
     }
     gate.reset();
   }
 
-  if (chunk.stored || chunk.spoiled || chunk.transfer->stopped) {
+  if (chunk.stored || chunk.failed || chunk.transfer->stopped) {
     retire(chunk);
     return true;
   }
@@ -249,7 +247,8 @@ void Chunks::store(Chunk& chunk) {
     copy_bytes(result, chunk.data, chunk.bytes);
   }
   chunk.stored = true;
-  if (chunk.slot.tag >= 0 && result != chunk.data) transport_.give_back(std::exchange(chunk.slot.tag, -1));
+  if (chunk.slot.tag >= 0 && result != chunk.data)
+    slots_.give_back(chunk.lane->peer, std::exchange(chunk.slot.tag, -1));
   if (chunk.to.device != nullptr) chunk.copies[0] = copy(chunk.to, {result}, transfer.shares.result_bytes(chunk.bytes));
 }
 
@@ -258,8 +257,8 @@ GatePtr Chunks::copy(Memory to, Memory from, std::size_t bytes) {
   return (to.device != nullptr ? to.device : from.device)->copy(to, from, bytes);
 }
 
-void Chunks::spoil(Chunk& chunk, const Error& error) {
-  chunk.spoiled = true;
+void Chunks::fail(Chunk& chunk, const Error& error) {
+  chunk.failed = true;
   // A receive that has lost its sender may yet get another.
   if (chunk.transfer->request->state() != RequestState::unmatching) lifecycle_.fail(*chunk.transfer->request, error);
 }
@@ -267,20 +266,20 @@ void Chunks::spoil(Chunk& chunk, const Error& error) {
 void Chunks::retire(Chunk& chunk) {
   Transfer& transfer = *chunk.transfer;
   if (chunk.pinned != nullptr) staging_.give_back(chunk.pinned, chunk.lane->peer);
-  if (chunk.slot.tag >= 0) transport_.give_back(chunk.slot.tag);
+  if (chunk.slot.tag >= 0) slots_.give_back(chunk.lane->peer, chunk.slot.tag);
   if (chunk.scratch != nullptr) context_.memory.deallocate(chunk.scratch, chunk.bytes);
-  if (chunk.stored && !chunk.spoiled) transfer.finished_bytes += chunk.bytes;
+  if (chunk.stored && !chunk.failed) transfer.finished_bytes += chunk.bytes;
   --chunk.lane->chunks;
   context_.allocator().delete_object(&chunk);
   --transfer.chunks;
-  transfer.request->moved = context_.now;
+  transfer.request->timer.moved = context_.now;
   settle(transfer);
 }
 
 void Chunks::settle(Transfer& transfer) {
   if (!transfer.over()) return;
   if (!transfer.stopped && owes_receipt(transfer)) {
-    outbox_.post(transfer.peer, {{.verb = Verb::receipt, .id = transfer.held->envelope.header.id}});
+    outbox_.post(transfer.peer, wire::Receipt{transfer.held->body.id});
   }
   if (transfer.held != nullptr) held_messages_.drop(*std::exchange(transfer.held, nullptr));
   lifecycle_.close(transfer);

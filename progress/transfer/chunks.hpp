@@ -2,24 +2,25 @@
 
 #include <map>
 
-#include "progress/request/lifecycle.hpp"
+#include "progress/request/foundation.hpp"
 #include "progress/transfer/fair_queue.hpp"
 #include "progress/transfer/held_messages.hpp"
 #include "progress/transfer/route.hpp"
 #include "progress/transfer/staging.hpp"
 #include "progress/transfer/window.hpp"
+#include "progress/transport/shm/slots.hpp"
 
 namespace towline {
 
 /// Where a transfer writes, with room up to `end`. The vector of a `recv_message` grows into its reserved capacity as
 /// chunks start, so that no turn has to clear all of it.
 inline Memory destination(Transfer& transfer, std::size_t end) {
-  if (transfer.request->kind() == Kind::recv_message) transfer.request->message.data.resize(end);
+  if (transfer.request->kind() == Kind::recv_message) transfer.request->as_message()->result.data.resize(end);
   return transfer.to;
 }
 
 /// Brings transfers in, a chunk at a time. Each peer has a window of chunks, which the channels take turns at. Those
-/// that need a GPU at either end have a second one, so that a GPU which stands still holds up no host data.
+/// that need a GPU at either end have a second one, so that a GPU which stands still delays no host data.
 ///
 /// From a peer that shares memory with this rank, a chunk comes in a slot, and the slots are the window. Through MPI,
 /// chunks are pulled a whole window ahead, but their receives are posted one at a time. Within a node MPI copies as
@@ -29,17 +30,11 @@ inline Memory destination(Transfer& transfer, std::size_t end) {
 ///
 /// A chunk is loaded (from the wire, the GPU or both), combined if it reduces, and stored. A plain chunk that MPI moves
 /// between host buffers lands where it belongs, and skips the rest.
-class Chunks {
+class Chunks : Foundation {
  public:
-  Chunks(Context& context, Transport& transport, Peers& peers, Outbox& outbox, HeldMessages& held_messages,
-         Lifecycle& lifecycle)
-      : context_(context),
-        transport_(transport),
-        peers_(peers),
-        outbox_(outbox),
-        held_messages_(held_messages),
-        lifecycle_(lifecycle) {
-    for (int lane = 0; lane <= context.size; ++lane) lanes_.emplace_back(&context.memory);
+  Chunks(const Foundation& foundation, Transport& transport, shm::Slots& slots, HeldMessages& held_messages)
+      : Foundation(foundation), transport_(transport), slots_(slots), held_messages_(held_messages) {
+    for (int lane = 0; lane <= context_.size; ++lane) lanes_.emplace_back(&context_.memory);
   }
 
   /// Both ends of the transfer are ready.
@@ -64,14 +59,14 @@ class Chunks {
     Memory to;
     std::byte* data = nullptr;           ///< Where the host will find what comes in.
     const std::byte* operand = nullptr;  ///< And what to combine it with.
-    Slot slot;
+    shm::Slot slot;
     Window::Stamp stamp;
     std::byte* pinned = nullptr;
     std::byte* scratch = nullptr;
     std::array<GatePtr, 2> copies;
     bool in_line = false;  ///< It waits its turn to be posted, and then counts in its lane's `posted`.
     bool stored = false;
-    bool spoiled = false;
+    bool failed = false;
     Hook hook;  ///< Among those that wait to be posted, or for the GPU.
   };
 
@@ -103,15 +98,12 @@ class Chunks {
   bool advance(Chunk& chunk);
   void store(Chunk& chunk);
   GatePtr copy(Memory to, Memory from, std::size_t bytes);
-  void spoil(Chunk& chunk, const Error& error);
+  void fail(Chunk& chunk, const Error& error);
   void retire(Chunk& chunk);
 
-  Context& context_;
   Transport& transport_;
-  Peers& peers_;
-  Outbox& outbox_;
+  shm::Slots& slots_;
   HeldMessages& held_messages_;
-  Lifecycle& lifecycle_;
   Staging staging_{Staging::Side::receive, context_.config.chunk_bytes, context_.size + 1};
   std::deque<Lane> lanes_;  ///< Of host data, by peer.
   /// The same for GPUs, made when needed. Copies from device to device come after the other local ones.

@@ -7,7 +7,7 @@
 
 namespace towline {
 
-/// Transfers that wait for one window. The channels take turns, so a backlog on one does not hold up another.
+/// Transfers that wait for one window. The channels take turns, so a backlog on one does not delay another.
 /// Within a channel the oldest request goes first, so that its result can be used while the rest move. A transfer
 /// leaves by unlinking itself.
 class FairQueue {
@@ -17,15 +17,15 @@ class FairQueue {
   void push(Transfer& transfer) {
     auto& waiting = by_channel_[transfer.request->channel->id];
     const std::uint64_t serial = transfer.request->serial;
-    const auto younger = [&](const Transfer& other) { return other.request->serial > serial; };
+    const auto is_newer = [&](const Transfer& other) { return other.request->serial > serial; };
     // Its place is nearly always close to one end.
     auto from_front = waiting.begin();
     auto from_back = waiting.end();
-    while (from_back != from_front && younger(*std::prev(from_back)) && !younger(*from_front)) {
+    while (from_back != from_front && is_newer(*std::prev(from_back)) && !is_newer(*from_front)) {
       --from_back;
       ++from_front;
     }
-    waiting.insert(from_front != waiting.end() && younger(*from_front) ? from_front : from_back, transfer);
+    waiting.insert(from_front != waiting.end() && is_newer(*from_front) ? from_front : from_back, transfer);
   }
   /// Null if none waits.
   Transfer* pop() {

@@ -14,46 +14,43 @@ class HeldMessages {
   HeldMessages(Context& context, Credit& credit) : context_(context), credit_(credit), by_id_(&context.memory) {}
 
   /// Copies the message out of its packet.
-  HeldMessage& hold(int peer, const Envelope& envelope) {
-    HeldMessage& held = *new (context_.memory.allocate(bytes_of(envelope))) HeldMessage{envelope, peer};
-    held.serial = ++serial_;
-    ++count_;
+  HeldMessage& hold(int peer, const wire::Body& body, const wire::Address& address = {}) {
+    void* memory = context_.memory.allocate(sizeof(HeldMessage) + body.payload.size());
+    HeldMessage& held = *new (memory) HeldMessage{.body = body, .address = address, .peer = peer, .serial = ++serial_};
     auto* payload = reinterpret_cast<std::byte*>(&held + 1);
-    std::copy_n(envelope.payload, envelope.payload_bytes(), payload);
-    auto* text = reinterpret_cast<char*>(payload + envelope.payload_bytes());
-    held.envelope.payload = payload;
-    held.envelope.text = {text, envelope.text.copy(text, envelope.text.size())};
-    context_.counters.bytes_held += envelope.payload_bytes();
-    if (!held.eager()) by_id_[{peer, envelope.header.id}] = &held;
+    std::ranges::copy(body.payload, payload);
+    held.body.payload = {payload, body.payload.size()};
+    ++count_;
+    context_.counters.bytes_held += body.payload.size();
+    if (!body.eager()) by_id_[{peer, body.id}] = &held;
     return held;
   }
 
   /// Frees it, and with it the sender's credit.
   void drop(HeldMessage& held) {
-    const std::size_t bytes = bytes_of(held.envelope);
-    if (held.forgiven) {
-      forgiven_ -= Credit::cost_of(held.envelope);
+    const std::size_t payload_bytes = held.body.payload.size();
+    if (held.repaid) {
+      repaid_early_ -= held.body.credit;
     } else {
-      pass(held.peer, held.envelope);
+      repay(held.peer, held.body);
     }
     --count_;
-    context_.counters.bytes_held -= held.envelope.payload_bytes();
-    if (!held.eager()) by_id_.erase({held.peer, held.envelope.header.id});
+    context_.counters.bytes_held -= payload_bytes;
+    if (!held.body.eager()) by_id_.erase({held.peer, held.body.id});
     held.~HeldMessage();
-    context_.memory.deallocate(&held, bytes);
+    context_.memory.deallocate(&held, sizeof(HeldMessage) + payload_bytes);
   }
 
-  /// The same for a message that never left its packet.
-  void pass(int peer, const Envelope& envelope) { credit_.repay(peer, envelope); }
+  /// For a message that never left its packet.
+  void repay(int peer, const wire::Body& body) { credit_.repay(peer, body); }
 
-  /// Repays an eager message that a failed channel may keep for ever, so that the other channels get its credit. That
-  /// goes up to a bound.
-  void forgive(HeldMessage& held) {
-    const std::size_t cost = Credit::cost_of(held.envelope);
-    if (held.forgiven || forgiven_ + cost > Credit::total(context_.config)) return;
-    held.forgiven = true;
-    forgiven_ += cost;
-    pass(held.peer, held.envelope);
+  /// A failed channel may keep an eager message for ever, and the other channels need its credit. Only so much is
+  /// repaid this way, since it is still held.
+  void repay_early(HeldMessage& held) {
+    if (held.repaid || repaid_early_ + held.body.credit > Credit::total(context_.config)) return;
+    held.repaid = true;
+    repaid_early_ += held.body.credit;
+    repay(held.peer, held.body);
   }
 
   [[nodiscard]] std::size_t count() const { return count_; }
@@ -63,16 +60,12 @@ class HeldMessages {
   }
 
  private:
-  static std::size_t bytes_of(const Envelope& envelope) {
-    return sizeof(HeldMessage) + envelope.payload_bytes() + envelope.text.size();
-  }
-
   Context& context_;
   Credit& credit_;
   std::pmr::unordered_map<Key, HeldMessage*, KeyHash> by_id_;
   std::uint64_t serial_ = 0;
   std::size_t count_ = 0;
-  std::size_t forgiven_ = 0;
+  std::size_t repaid_early_ = 0;
 };
 
 }  // namespace towline

@@ -6,18 +6,18 @@ namespace towline {
 
 static std::size_t cost_of_fetch(const Transfer& transfer) { return transfer.bytes + Credit::record_bytes; }
 
-void Receiver::start(Transfer& transfer, int peer, const Envelope& envelope) {
-  transfer.route = receiving_route(transfer, context_.config, &envelope.header);
-  if (transfer.route != Route::eager) return start(transfer, held_messages_.hold(peer, envelope));
+void Receiver::start(Transfer& transfer, int peer, const wire::Body& body) {
+  transfer.route = receiving_route(transfer, context_.config, &body);
+  if (transfer.route != Route::eager) return start(transfer, held_messages_.hold(peer, body));
   Request& request = *transfer.request;
-  if (request.run != nullptr) {
+  if (is_collective(request.kind())) {
     lifecycle_.start_moving(request);
   } else {
     lifecycle_.commit(request);
   }
   context_.counters.bytes_received += transfer.bytes;
-  store(transfer, envelope.payload);
-  held_messages_.pass(peer, envelope);
+  store(transfer, body.payload.data());
+  held_messages_.repay(peer, body);
 }
 
 void Receiver::start(Transfer& transfer, HeldMessage& held) {
@@ -34,13 +34,13 @@ void Receiver::start(Transfer& transfer, HeldMessage& held) {
 void Receiver::resume(Transfer& transfer) {
   const HeldMessage* held = transfer.held;
   if (transfer.stopped) return;
-  transfer.route = receiving_route(transfer, context_.config, held != nullptr ? &held->envelope.header : nullptr);
+  transfer.route = receiving_route(transfer, context_.config, held != nullptr ? &held->body : nullptr);
   if (transfer.route == Route::undecided) return;
   if (held != nullptr) lifecycle_.start_moving(*transfer.request);
-  if (held != nullptr && held->eager()) {
+  if (held != nullptr && held->body.eager()) {
     lifecycle_.commit(*transfer.request);
     context_.counters.bytes_received += transfer.bytes;
-    transfer.from = {const_cast<std::byte*>(held->envelope.payload)};
+    transfer.from = {const_cast<std::byte*>(held->body.payload.data())};
   }
   switch (transfer.route) {
     case Route::eager: return store(transfer, transfer.from.pointer);
@@ -54,7 +54,7 @@ void Receiver::fetch(Transfer& transfer) {
   if (fetches.asked >= context_.config.chunk_bytes) return fetches.waiting.push(transfer);
   fetches.asked += cost_of_fetch(transfer);
   lifecycle_.commit(*transfer.request);
-  outbox_.post(transfer.peer, {{.verb = Verb::fetch, .id = transfer.held->envelope.header.id}});
+  outbox_.post(transfer.peer, wire::Pull{.id = transfer.held->body.id, .bytes = transfer.bytes});
 }
 
 void Receiver::end_fetch(Transfer& transfer) {
@@ -90,29 +90,28 @@ void Receiver::stop(Transfer& transfer, const Failure* failure) {
   if (std::exchange(transfer.stopped, true)) return;
   if (transfer.route == Route::fetched && !transfer.hook.is_linked()) end_fetch(transfer);
   transfer.hook.unlink();
-  if (failure != nullptr && transfer.held != nullptr && !transfer.held->eager()) {
-    outbox_.post(transfer.peer, carrying({.verb = Verb::refuse, .id = transfer.held->envelope.header.id}, *failure));
+  if (failure != nullptr && transfer.held != nullptr && !transfer.held->body.eager()) {
+    outbox_.post(transfer.peer, wire::Refuse{transfer.held->body.id, *failure});
   }
   chunks_.settle(transfer);
 }
 
-void Receiver::handle(int peer, const Envelope& envelope) {
-  HeldMessage* held = held_messages_.find(peer, envelope.header.id);
+void Receiver::handle(int peer, const wire::Ready& ready) {
+  HeldMessage* held = held_messages_.find(peer, ready.id);
+  if (held == nullptr) return;
+  held->body.offer = ready.offer;
+  if (held->taker != nullptr) resume(*held->taker);
+}
+
+void Receiver::handle(int peer, const wire::Fill& fill) {
+  const HeldMessage* held = held_messages_.find(peer, fill.id);
   if (held == nullptr) return;
   Transfer* taker = held->taker;
-
-  if (envelope.header.verb == Verb::ready) {
-    held->envelope.header.detail = envelope.header.detail;
-    if (taker != nullptr) resume(*taker);
-    return;
-  }
-  if (taker == nullptr || taker->route != Route::fetched || taker->hook.is_linked() ||
-      taker->bytes != envelope.header.bytes) {
-    return transport_.reject_packet(peer);
-  }
+  const bool was_fetched = taker != nullptr && taker->route == Route::fetched && !taker->hook.is_linked();
+  if (!was_fetched || taker->bytes != fill.payload.size()) return context_.fatal_error.set_malformed_packet(peer);
   context_.counters.bytes_received += taker->bytes;
   end_fetch(*taker);
-  store(*taker, envelope.payload);
+  store(*taker, fill.payload.data());
 }
 
 }  // namespace towline

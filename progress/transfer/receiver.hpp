@@ -5,32 +5,27 @@
 namespace towline {
 
 /// The receiving end of every matched message, and of local copies. The transfer is open when it comes here, and is
-/// closed once its bytes are in place: at once if they are at hand, and otherwise by a fetch or by way of `Chunks`.
+/// closed once its bytes are in place: at once if they are at hand, and otherwise by pulling them: a small message
+/// whole, which is called a fetch, and any other by way of `Chunks`.
 ///
 /// A receive is committed once it has asked for its last piece, or begins to store an eager message.
-class Receiver {
+class Receiver : Foundation {
  public:
-  Receiver(Context& context, Transport& transport, Outbox& outbox, HeldMessages& held_messages, Chunks& chunks,
-           Lifecycle& lifecycle)
-      : context_(context),
-        transport_(transport),
-        outbox_(outbox),
-        held_messages_(held_messages),
-        chunks_(chunks),
-        lifecycle_(lifecycle) {
-    for (int peer = 0; peer < context.size; ++peer) fetches_.emplace_back(&context.memory);
+  Receiver(const Foundation& foundation, HeldMessages& held_messages, Chunks& chunks)
+      : Foundation(foundation), held_messages_(held_messages), chunks_(chunks) {
+    for (int peer = 0; peer < context_.size; ++peer) fetches_.emplace_back(&context_.memory);
   }
 
   /// Gives the transfer a message that is still in its packet.
-  void start(Transfer& transfer, int peer, const Envelope& envelope);
+  void start(Transfer& transfer, int peer, const wire::Body& body);
   /// Gives the transfer a message that was held.
   void start(Transfer& transfer, HeldMessage& held);
   /// Goes on with a local copy, or with a message if both ends are now ready.
   void resume(Transfer& transfer);
   /// Tells the sender of `failure`, if one is given.
   void stop(Transfer& transfer, const Failure* failure);
-  /// Takes a ready or a fill.
-  void handle(int peer, const Envelope& envelope);
+  void handle(int peer, const wire::Ready& ready);
+  void handle(int peer, const wire::Fill& fill);
 
   /// Takes the message from a transfer that is about to stop.
   static HeldMessage& detach(Transfer& transfer) {
@@ -51,12 +46,8 @@ class Receiver {
   void end_fetch(Transfer& transfer);
   void store(Transfer& transfer, const std::byte* payload);
 
-  Context& context_;
-  Transport& transport_;
-  Outbox& outbox_;
   HeldMessages& held_messages_;
   Chunks& chunks_;
-  Lifecycle& lifecycle_;
   std::deque<Fetches> fetches_;  ///< By peer.
 };
 

@@ -5,75 +5,72 @@
 
 namespace towline {
 
-Envelope addressed(Verb verb, const Request& request) {
-  const bool collective = is_collective(request.kind());
-  return {.header = {.verb = verb,
-                     .type = static_cast<std::uint8_t>(request.signature.type),
-                     .collective = collective,
-                     .source = request.channel->rank,
-                     .channel = request.channel->id,
-                     .place = collective ? request.sequence : request.signature.tag},
-          .signature = request.signature,
-          .text = collective ? request.text : std::string_view()};
-}
-
 void Sender::start(Transfer& transfer) {
-  Envelope envelope = addressed(Verb::eager, *transfer.request);
-  envelope.header.bytes = transfer.bytes;
-  envelope.payload = transfer.from.pointer;
+  const Request& request = *transfer.request;
+  const CollectiveRequest* collective = request.as_running();
+  const std::size_t cost = transfer.bytes + Credit::record_bytes + (collective != nullptr ? request.text.size() : 0);
+  transfer.route = sending_route(transfer, context_.config, credit_.covers(transfer.peer, cost));
 
-  transfer.route = sending_route(transfer, context_.config, credit_.covers(transfer.peer, envelope));
-  if (transfer.route == Route::eager) {
-    credit_.spend(transfer.peer, envelope);
+  wire::Body body{.offer = offer_of(transfer.route), .bytes = transfer.bytes};
+  if (body.eager()) {
+    credit_.spend(transfer.peer, cost);
     context_.counters.bytes_sent += transfer.bytes;
+    body.credit = static_cast<std::uint32_t>(cost);
+    body.payload = {transfer.from.pointer, transfer.bytes};
   } else {
     transfer.outgoing = true;
     transfer.id = ++last_id_;
     by_id_[transfer.id].transfer = &transfer;
     lifecycle_.open(transfer);
-    envelope.header.verb = Verb::rendezvous;
-    envelope.header.detail = static_cast<std::uint8_t>(offer_of(transfer.route));
-    envelope.header.id = transfer.id;
-    envelope.header.revocable = transfer.request->timeout != never;
+    body.id = transfer.id;
+    body.revocable = request.timer.timeout != never;
   }
-  outbox_.post(transfer.peer, envelope);
+
+  if (collective != nullptr) return outbox_.post(transfer.peer, wire::CollectiveMessage{collective->call(), body});
+  const wire::Address address{.channel = request.channel->id,
+                              .source = request.channel->rank,
+                              .tag = request.signature.tag,
+                              .type = request.signature.type};
+  outbox_.post(transfer.peer, wire::Message{address, body});
 }
 
 void Sender::gate_fired(Transfer& transfer) {
   TOWLINE_ASSERT(transfer.open && transfer.route == Route::undecided);
   transfer.route = sending_route(transfer, context_.config, false);
-  const auto offer = static_cast<std::uint8_t>(offer_of(transfer.route));
-  outbox_.post(transfer.peer, {{.verb = Verb::ready, .detail = offer, .id = transfer.id}});
+  outbox_.post(transfer.peer, wire::Ready{transfer.id, offer_of(transfer.route)});
 }
 
-void Sender::stop(Transfer& transfer, const Failure* failure) {
+void Sender::stop(Transfer& transfer) {
   if (std::exchange(transfer.stopped, true)) return;
-  if (failure != nullptr) outbox_.post(transfer.peer, carrying({.verb = Verb::withdraw, .id = transfer.id}, *failure));
   give_up_chunks(transfer);
   settle(transfer);
 }
 
-void Sender::handle(int peer, const Envelope& envelope) {
-  const Header& header = envelope.header;
-  Transfer* transfer = find(header.id);
-  if (transfer != nullptr && transfer->stopped) transfer = nullptr;
-  if (header.verb == Verb::pull) return pull(peer, header, transfer);
-  if (transfer == nullptr) return;
-  if (header.verb == Verb::refuse) {
-    Request& request = *transfer->request;
-    const Failure failure = failure_in(envelope);
-    // Only this end can name the send.
-    lifecycle_.fail(request,
-                    failure.text.empty() ? needs_absent_rank(request, request.signature.rank, failure.code) : failure);
-    return;
-  }
+void Sender::withdraw(Transfer& transfer, std::optional<Failure> failure) {
+  if (!transfer.stopped) outbox_.post(transfer.peer, wire::Withdraw{transfer.id, std::move(failure)});
+  stop(transfer);
+}
 
-  if (header.verb == Verb::fetch) {
-    if (transfer->route != Route::fetched) return transport_.reject_packet(peer);
-    fill(*transfer, transfer->from.pointer);
-  }
+Transfer* Sender::find_unstopped(std::uint64_t id) const {
+  Transfer* transfer = find(id);
+  return transfer != nullptr && !transfer->stopped ? transfer : nullptr;
+}
+
+void Sender::handle(int /*peer*/, const wire::Receipt& receipt) {
+  Transfer* transfer = find_unstopped(receipt.id);
+  if (transfer == nullptr) return;
   lifecycle_.commit(*transfer->request);
-  stop(*transfer, nullptr);
+  stop(*transfer);
+}
+
+void Sender::handle(int /*peer*/, const wire::Refuse& refuse) {
+  const Transfer* transfer = find_unstopped(refuse.id);
+  if (transfer == nullptr) return;
+  Request& request = *transfer->request;
+  const Failure& failure = refuse.failure;
+  // A receiver that has left knows nothing of the send, so this end writes the text.
+  lifecycle_.fail(request,
+                  failure.text.empty() ? needs_absent_rank(request, request.signature.rank, failure.code) : failure);
 }
 
 Sender::Chunk& Sender::make_chunk(int peer, Transfer* transfer) {
@@ -84,52 +81,69 @@ Sender::Chunk& Sender::make_chunk(int peer, Transfer* transfer) {
   chunk.peer = peer;
   if (transfer == nullptr) return chunk;
   ++transfer->chunks;
-  transfer->request->moved = context_.now;
+  transfer->request->timer.moved = context_.now;
   by_id_.at(transfer->id).chunks.push_back(chunk);
   lifecycle_.start_moving(*transfer->request);
   return chunk;
 }
 
-void Sender::pull(int peer, const Header& header, Transfer* transfer) {
-  if (transfer != nullptr && (transfer->route == Route::undecided || header.bytes > context_.config.chunk_bytes ||
-                              header.bytes > transfer->bytes || header.place > transfer->bytes - header.bytes)) {
-    return transport_.reject_packet(peer);
+static bool can_answer(const wire::Pull& pull, const Transfer& transfer, const Config& config) {
+  if (!pull.tag) return transfer.route == Route::chunks && transfer.bytes <= config.eager_bytes;
+  const bool within = pull.bytes <= transfer.bytes && pull.offset <= transfer.bytes - pull.bytes;
+  return within && transfer.route != Route::undecided && pull.bytes <= config.chunk_bytes;
+}
+
+void Sender::handle(int peer, const wire::Pull& pull) {
+  Transfer* transfer = find_unstopped(pull.id);
+  if (transfer != nullptr && !can_answer(pull, *transfer, context_.config))
+    return context_.fatal_error.set_malformed_packet(peer);
+  if (!pull.tag) {
+    if (transfer != nullptr) answer_in_envelope(*transfer);
+    return;
   }
-  if (transfer != nullptr && header.place == 0) give_up_chunks(*transfer);
+
+  if (transfer != nullptr && pull.offset == 0) give_up_chunks(*transfer);
   Chunk& chunk = make_chunk(peer, transfer);
-  chunk.tag = header.source;
+  chunk.tag = *pull.tag;
   if (transfer != nullptr) {
-    chunk.from = transfer->from + header.place;
-    chunk.bytes = header.bytes;
-    if (header.place + header.bytes == transfer->bytes) {
+    chunk.from = transfer->from + pull.offset;
+    chunk.bytes = pull.bytes;
+    if (pull.offset + pull.bytes == transfer->bytes) {
       lifecycle_.commit(*transfer->request);
-      if (header.detail == 0) transfer->finished_bytes = transfer->bytes;
+      if (!pull.receipt_follows) transfer->finished_bytes = transfer->bytes;
     }
   }
   if (chunk.from.device == nullptr && !transport_.over_tcp(peer)) return send(chunk);
-  if (chunk.from.device == nullptr || transfer->route == Route::direct) return held_.push_back(chunk);
-  const std::span<std::byte> slot = transport_.gpu_slot_at(peer, chunk.tag);
+  if (chunk.from.device == nullptr || transfer->route == Route::direct) return delayed_.push_back(chunk);
+  const std::span<std::byte> slot = slots_.gpu_slot_at(peer, chunk.tag);
   if (slot.empty() || slot.size() < chunk.bytes || !chunk.from.device->reaches_slots())
     return starved_[peer].push_back(chunk);
   stage(chunk, slot.data());
 }
 
-/// The send has stopped, or the receive that pulled them has stepped back. Those that no GPU has begun leave empty.
+void Sender::answer_in_envelope(Transfer& transfer) {
+  outbox_.post(transfer.peer, wire::Fill{transfer.id, {transfer.from.pointer, transfer.bytes}});
+  context_.counters.bytes_sent += transfer.bytes;
+  lifecycle_.commit(*transfer.request);
+  stop(transfer);
+}
+
+/// The send has stopped, or the receive that pulled them has rolled back. Those that no GPU has begun leave empty.
 void Sender::give_up_chunks(const Transfer& transfer) {
   if (transfer.chunks == 0) return;
   for (Chunk& chunk : by_id_.at(transfer.id).chunks) {
     chunk.wanted = false;
     if (!chunk.hook.is_linked() || chunk.copy) continue;
     chunk.hook.unlink();
-    held_.push_back(chunk);
+    delayed_.push_back(chunk);
   }
 }
 
 bool Sender::pump() {
   // TCP keeps to one order. Our own pulls would wait behind these chunks, and the link's other direction with them.
-  if (!held_.empty()) outbox_.flush();
+  if (!delayed_.empty()) outbox_.flush();
   bool moved = false;
-  for (auto next = held_.begin(); next != held_.end();) {
+  for (auto next = delayed_.begin(); next != delayed_.end();) {
     Chunk& chunk = *next++;
     try {
       if (!can_leave(chunk)) continue;
@@ -169,7 +183,7 @@ void Sender::stage(Chunk& chunk, std::byte* to) {
   chunk.staged = to;
   chunk.copy = chunk.from.device->copy({to}, chunk.from, chunk.bytes);
   context_.counters.bytes_staged += chunk.bytes;
-  held_.push_back(chunk);
+  delayed_.push_back(chunk);
 }
 
 bool Sender::can_leave(Chunk& chunk) {
@@ -183,12 +197,6 @@ bool Sender::can_leave(Chunk& chunk) {
   return true;
 }
 
-void Sender::fill(Transfer& transfer, const std::byte* payload) {
-  outbox_.post(transfer.peer,
-               {.header = {.verb = Verb::fill, .id = transfer.id, .bytes = transfer.bytes}, .payload = payload});
-  context_.counters.bytes_sent += transfer.bytes;
-}
-
 void Sender::send(Chunk& chunk) {
   const std::byte* bytes = chunk.staged != nullptr ? chunk.staged : chunk.from.pointer;
   transport_.send_chunk(chunk.peer, chunk.tag, {chunk.bytes > 0 ? bytes : nullptr, chunk.bytes}, chunk);
@@ -200,7 +208,7 @@ void Sender::retire(Chunk& chunk) {
   if (chunk.pinned) staging_.give_back(chunk.staged, chunk.peer);
   if (Transfer* transfer = chunk.transfer) {
     --transfer->chunks;
-    transfer->request->moved = context_.now;
+    transfer->request->timer.moved = context_.now;
     settle(*transfer);
   }
   --chunks_;

@@ -17,14 +17,7 @@ Outbox::~Outbox() {
 }
 
 std::size_t Outbox::packet_bytes(const Config& config) {
-  return (Transport::prefix_bytes + max_overhead_bytes + config.eager_bytes + 63) / 64 * 64;
-}
-
-void Outbox::post_even_if_closed(int peer, const Envelope& envelope) {
-  if (!closed_ || peers_.is_lost(peer)) return post(peer, envelope);
-  Envelope late = envelope;
-  late.header.uncounted = true;
-  append(peer, late);
+  return (Transport::prefix_bytes + wire::max_overhead_bytes + config.eager_bytes + 63) / 64 * 64;
 }
 
 std::size_t Outbox::stranded() const {
@@ -33,15 +26,13 @@ std::size_t Outbox::stranded() const {
   return packets;
 }
 
-void Outbox::append(int peer, const Envelope& envelope) {
-  const std::size_t bytes = wire_bytes(envelope);
+std::byte* Outbox::append(int peer, std::size_t bytes) {
   Packets& waiting = lines_[peer].waiting;
   const bool fits = !waiting.empty() && waiting.back().used + bytes <= waiting.back().capacity;
   Packet& packet = fits ? waiting.back() : room_for(peer, bytes);
-  write(envelope, packet.bytes() + packet.used);
   packet.used += bytes;
   ++context_.counters.envelopes_sent;
-  peers_.note(peer, envelope.header);
+  return packet.bytes() + packet.used - bytes;
 }
 
 /// A peer's first packet starts small and grows once, so that a word to each of a thousand peers takes little memory.

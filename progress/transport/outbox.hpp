@@ -24,17 +24,18 @@ class Outbox {
   static std::size_t packet_bytes(const Config& config);
 
   /// Copies the envelope. It leaves at the next `flush`, after those that were posted before it.
+  template <class Envelope>
   void post(int peer, const Envelope& envelope) {
-    if (closed_ || peers_.is_lost(peer)) return;
-    ++peers_.balance[peer];
-    append(peer, envelope);
+    if (peers_.is_lost(peer) || (closed_ && !wire::OutlastsDrain<Envelope>)) return;
+    if (!closed_) ++peers_.balance[peer];
+    if (wire::IntroducesSender<Envelope>) peers_.meet(peer);
+    wire::write(envelope, append(peer, wire::write(envelope, nullptr)), !closed_);
   }
-  void post_even_if_closed(int peer, const Envelope& envelope);
   /// Makes sure that the peer will tell this rank when it leaves. One that is leaving itself is about to say so anyway.
   void greet(int peer) {
-    if (peers_.meet(peer) && !peers_.leaving) post(peer, {{.verb = Verb::hello}});
+    if (peers_.meet(peer) && !peers_.leaving) post(peer, wire::Hello{});
   }
-  void post_to_others(std::span<const int> ranks, const Envelope& envelope) {
+  void post_to_others(std::span<const int> ranks, const auto& envelope) {
     for (const int rank : ranks) {
       if (rank != context_.rank) post(rank, envelope);
     }
@@ -42,7 +43,7 @@ class Outbox {
   void flush() {
     if (!busy_peers_.empty()) send_waiting();
   }
-  /// Whatever is posted from now on is dropped.
+  /// What is posted from now on is dropped, unless it outlasts the drain.
   void close() { closed_ = true; }
   [[nodiscard]] bool closed() const { return closed_; }
   /// Whether all has left, but for what a lost peer may never take.
@@ -69,7 +70,8 @@ class Outbox {
   };
 
   [[nodiscard]] std::size_t stranded() const;
-  void append(int peer, const Envelope& envelope);
+  /// Room for an envelope, at the end of what waits for the peer.
+  std::byte* append(int peer, std::size_t bytes);
   void send_waiting();
   Packet& room_for(int peer, std::size_t bytes);
   void retire(Packet& packet);

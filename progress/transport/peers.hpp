@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "progress/base/context.hpp"
-#include "progress/wire/envelope.hpp"
 
 namespace towline {
 
@@ -35,14 +34,6 @@ struct Peers {
     return true;
   }
 
-  /// For every envelope, at both its ends. A collective's do not count: once it is late, it asks its neighbours.
-  void note(int peer, const Header& header) {
-    if (presence[peer] != Presence::stranger) return;
-    const Verb verb = header.verb;
-    const bool message = (verb == Verb::eager || verb == Verb::rendezvous) && !header.collective;
-    if (message || verb == Verb::hello || verb == Verb::question || verb == Verb::leave) meet(peer);
-  }
-
   [[nodiscard]] bool has_left(int peer) const { return presence[peer] == Presence::left; }
   [[nodiscard]] bool is_lost(int peer) const { return presence[peer] == Presence::lost; }
   [[nodiscard]] bool heard_since(int peer, Time moment) const { return last_heard[peer] > moment; }
@@ -51,7 +42,8 @@ struct Peers {
   std::vector<Presence> presence;
   std::vector<int> met;                ///< All but the strangers, oldest first.
   std::map<int, std::string> lost;     ///< Each with the sentence that says why.
-  bool outcast = false;                ///< This rank is the lost one, so to it all the others are.
+  std::map<int, int> needed;           ///< The peers that are in some `Needs`, each with how many.
+  bool self_lost = false;              ///< This rank is the lost one, so to it all the others are.
   std::vector<std::uint64_t> balance;  ///< The envelopes sent to each less those heard from it, modulo 2^64.
   Time left_at{};
   bool leaving = false;   ///< This rank is, ahead of what it has heard from itself.

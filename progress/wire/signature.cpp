@@ -1,5 +1,7 @@
 #include "progress/wire/signature.hpp"
 
+#include <array>
+
 #include "progress/base/text.hpp"
 
 namespace towline {

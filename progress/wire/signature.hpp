@@ -1,9 +1,10 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
+
+#include <towline/error.hpp>
 
 #include "progress/wire/kinds.hpp"
 
@@ -22,10 +23,16 @@ struct Signature {
   Kind kind = Kind::barrier;
   Type type = Type::opaque;
   Op op = Op::sum;
-  std::array<std::uint8_t, 3> padding{};
 
   bool operator==(const Signature&) const = default;
+  void fields(auto& visit) { visit(count, digest, rank, tag, label_bytes, kind, type, op); }
 };
+
+// Any byte may come off the wire as one of these.
+constexpr bool is_valid(Kind kind) { return row_of(kind).family != Family::unknown; }
+constexpr bool is_valid(Type type) { return type <= Type::float64; }
+constexpr bool is_valid(Op op) { return op <= Op::bit_xor; }
+constexpr bool is_valid(Errc code) { return code <= Errc::peer_lost; }
 
 std::string_view name_of(Type type);
 std::string_view name_of(Op op);

@@ -32,9 +32,7 @@ class Checker {
     const Elements& any = row_.out == Layout::none ? in_ : out_;
     // Types that we cannot tell apart are compared, and counted, by their bytes.
     scale_ = any.type == Type::opaque ? any.size : 1;
-    request_.element_bytes = any.type == Type::opaque ? 1 : any.size;
     TOWLINE_ASSERT(row_.family != Family::unknown);
-    request_.signature.kind = kind_;
     request_.signature.type = any.type;
 
     check_options(options, config);
@@ -42,18 +40,22 @@ class Checker {
     check_op(any.type);
     const bool alone = row_.in == Layout::none || row_.out == Layout::none;
     const bool has_both = !has_root(kind_) || call_.rank == channel_.rank;
-    if (!alone && !has_both) (row_.in == Layout::whole ? out_ : in_).count = 0;
-    request_.in.pointer = check_buffer(in_, alone ? "data" : "in");
-    request_.out.pointer = check_buffer(out_, alone ? "data" : "out");
-    request_.in_bytes = in_.count * in_.size;
-    request_.out_bytes = out_.count * out_.size;
+    Elements& divided = row_.in == Layout::whole ? out_ : in_;
+    if (!alone && !has_both) divided.count = 0;
+    request_.in = {{check_buffer(in_, alone ? "data" : "in")}, in_.count * in_.size};
+    request_.out = {{check_buffer(out_, alone ? "data" : "out")}, out_.count * out_.size};
     if (!alone && has_both) check_sizes();
-    request_.count = (row_.in == Layout::whole ? in_ : out_).count * scale_;
-    if (row_.in == Layout::even && row_.out == Layout::even) request_.count /= channel_.size();
-    if (!has_counts(kind_)) request_.signature.count = request_.count;
+    std::size_t count = (row_.in == Layout::whole ? in_ : out_).count * scale_;
+    if (row_.in == Layout::even && row_.out == Layout::even) count /= channel_.size();
+    if (!has_counts(kind_)) request_.signature.count = count;
+    if (!is_collective(kind_)) return;
+    collective().count = count;
+    collective().element_bytes = any.type == Type::opaque ? 1 : any.size;
   }
 
  private:
+  CollectiveRequest& collective() { return static_cast<CollectiveRequest&>(request_); }
+
   template <class... Values>
   [[noreturn, gnu::cold]] void refuse(fmt::format_string<Values...> reason, Values&&... values) const {
     throw Error(Errc::invalid_argument, fmt::format("{} on channel {}: {}", name_of(kind_), quote(channel_.name),
@@ -67,9 +69,10 @@ class Checker {
     request_.signature.tag = options.tag;
     const bool named = is_point_to_point(kind_) && call_.rank != any_source;
     const std::optional<Time> given = options.timeout.value();
-    request_.timeout = given.value_or(is_collective(kind_) ? config.timeout : (named ? config.message_timeout : never));
-    request_.listens = is_receive(kind_) && request_.timeout == never && (given || !named);
-    if (request_.timeout < Time::zero()) refuse("the timeout is negative, or not a number");
+    request_.timer.timeout =
+        given.value_or(is_collective(kind_) ? config.timeout : (named ? config.message_timeout : never));
+    request_.timer.listens = is_receive(kind_) && request_.timer.timeout == never && (given || !named);
+    if (request_.timer.timeout < Time::zero()) refuse("the timeout is negative, or not a number");
     if (options.after.kind() == After::Kind::event && options.after.handle() == nullptr)
       refuse("the `after` event is null");
     if (options.label.empty()) return;
@@ -93,8 +96,8 @@ class Checker {
   [[gnu::always_inline]] void check_op(Type type) {
     if (!reduces(kind_)) return;
     if (call_.op > Op::bit_xor) refuse("{} is not an Op", static_cast<int>(call_.op));
-    request_.kernel = kernel_for(type, call_.op);
-    if (request_.kernel == nullptr) refuse("the op {} has no meaning for {}", name_of(call_.op), name_of(type));
+    collective().kernel = kernel_for(type, call_.op);
+    if (collective().kernel == nullptr) refuse("the op {} has no meaning for {}", name_of(call_.op), name_of(type));
     request_.signature.op = call_.op;
   }
 
@@ -168,7 +171,7 @@ class Checker {
       if (count < 0) refuse("the counts of `{}` include {}, which is negative", name, count);
       if (__builtin_add_overflow(total, count, &total))
         refuse("the counts of `{}` add up to more than any buffer", name);
-      request_.counts.push_back(count * scale_);
+      collective().counts.push_back(count * scale_);
     }
     if (total != buffer.count) refuse("`{}` has {} elements, but its counts add up to {}", name, buffer.count, total);
     return counts[channel_.rank];
@@ -176,7 +179,7 @@ class Checker {
 
   void sign_counts() {
     constexpr std::size_t most_shown = 16;
-    const std::vector<std::size_t>& counts = request_.counts;
+    const std::vector<std::size_t>& counts = collective().counts;
     request_.signature.digest = mix_all(0, counts);
     for (std::size_t i = 0; i < std::min(counts.size(), most_shown); ++i) {
       request_.text += (i == 0 ? "counts " : " ") + std::to_string(counts[i]);
@@ -217,8 +220,8 @@ void take_arguments(const Call& call, const Options& options, const Config& conf
     case Kind::recv: Checker(call, request, Kind::recv).check(options, config); break;
     default: Checker(call, request, call.kind).check(options, config);
   }
-  if (request.kind() == Kind::recv) request.value = &request.message.status;
-  if (request.kind() == Kind::recv_message) request.value = &request.message;
+  if (request.kind() == Kind::recv) request.value = &request.as_message()->result.status;
+  if (request.kind() == Kind::recv_message) request.value = &request.as_message()->result;
 }
 
 }  // namespace towline

@@ -9,8 +9,9 @@ namespace towline {
 
 inline constexpr std::size_t max_label_bytes = 256;
 
-/// Checks a call on `request.channel`, and fills the request in from it. Buffers that the call does not use on this
-/// rank, or that are empty, are left null. Throws an error that names the argument at fault.
+/// Checks a call on `request.channel`, and fills in the request, which `Request::make` has made for it. Buffers that
+/// the call does not use on this rank, or that are empty, are left null. Throws an error that names the argument at
+/// fault.
 void take_arguments(const detail::Call& call, const Options& options, const Config& config, Request& request);
 
 }  // namespace towline

@@ -75,14 +75,14 @@ class Follower final : public detail::Task {
 
 void follow(detail::State& followed, Request& request) {
   if (followed.ready() && !followed.error) return;
-  request.follows = std::make_shared<Signal>();
-  if (typeid(followed) == typeid(Request)) request.follows->operation = detail::Watch(followed);
+  request.gating.follows = std::make_shared<Signal>();
+  if (dynamic_cast<Request*>(&followed) != nullptr) request.gating.follows->operation = detail::Watch(followed);
   if (const auto* combination = dynamic_cast<Combination*>(&followed))
-    request.follows->constituents = combination->constituents;
-  request.follows_operations = request.follows->operation || request.follows->constituents;
-  request.borrows |= borrows_buffers(followed);
+    request.gating.follows->constituents = combination->constituents;
+  request.gating.follows_operations = request.gating.follows->operation || request.gating.follows->constituents;
+  request.borrowing.borrows |= borrows_buffers(followed);
   followed.prune();  // It may have outlasted many that followed it.
-  followed.attach(new Follower(followed, request.follows, request.inbox->signals()));
+  followed.attach(new Follower(followed, request.gating.follows, request.inbox->signals()));
 }
 
 }  // namespace towline

@@ -29,28 +29,29 @@ Reference submit_call(Core& core, Channel& channel, const Call& call, const Opti
   refuse_forked_child();
   exit_hook::arm();
   const Config& config = core.config();
-  std::unique_ptr<Request> request(new Request);
+  std::unique_ptr<Request> request(Request::make(call.kind));
   request->channel = &channel;
   request->inbox = &core.inbox();
-  request->call = function;
+  if (function != nullptr) static_cast<MpiCallRequest&>(*request).call = function;
   take_arguments(call, options, config, *request);
   if (core.inbox().pending() >= config.max_pending && at_limit(core)) {
     throw Error(Errc::limit, fmt::format("{}: TOWLINE_MAX_PENDING is {}, and that many operations are pending",
                                          title(*request), config.max_pending));
   }
 
-  if (!config.trace.empty()) request->entered = std::make_unique<PhaseTimes>(PhaseTimes{wall_now()});
-  if (request->in.pointer != nullptr) request->in = core.gpus().locate(request->in.pointer, request->in_bytes);
-  if (request->out.pointer != nullptr) request->out = core.gpus().locate(request->out.pointer, request->out_bytes);
+  if (!config.trace.empty()) request->phase_times = std::make_unique<PhaseTimes>(PhaseTimes{wall_now()});
+  for (Region* buffer : {&request->in, &request->out}) {
+    if (buffer->bytes > 0) buffer->memory = core.gpus().locate(buffer->memory.pointer, buffer->bytes);
+  }
   // `capture` would find nothing here too, but this keeps a call into it off the path of small host messages.
   if (request->needs_gpu() || options.after.kind() != After::Kind::automatic) {
-    request->gates = core.gpus().capture(options.after, request->in, request->out);
+    request->gating.gates = core.gpus().capture(options.after, request->in.memory, request->out.memory);
     if (request->needs_gpu()) process::watch_for_cuda_exit();
   }
   std::shared_ptr<const void> kept = options.keep_alive.copy();
-  const bool has_buffers = request->in_bytes > 0 || request->out_bytes > 0 || function != nullptr;
-  request->borrows = has_buffers && !call.owns_buffers && kept.use_count() == 0;
-  request->exceptions_at_start = static_cast<std::uint8_t>(std::uncaught_exceptions());
+  const bool has_buffers = request->in.bytes > 0 || request->out.bytes > 0 || function != nullptr;
+  request->borrowing.borrows = has_buffers && !call.owns_buffers && kept.use_count() == 0;
+  request->borrowing.exceptions_at_start = static_cast<std::uint8_t>(std::uncaught_exceptions());
   if (options.follows) follow(options.follows.state(), *request);
   if (channel.closed.load(std::memory_order_relaxed)) {
     request->refusal = std::make_unique<Failure>(closed_here(*request));

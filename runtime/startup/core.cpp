@@ -151,9 +151,8 @@ void Core::release(Channel* channel) {
 }
 
 bool Core::tell(Kind kind, Channel& channel, std::string_view text) {
-  auto* request = new Request;
+  Request* request = Request::make(kind);
   const Reference future(request);
-  request->signature.kind = kind;
   request->channel = &channel;
   request->text = text;
   if (inbox_.push(*request)) return true;
@@ -164,13 +163,8 @@ bool Core::tell(Kind kind, Channel& channel, std::string_view text) {
 bool Core::inspect(const std::function<void(const EngineStatus&)>& look) {
   refuse_forked_child();
   if (is_progress_thread()) throw Error(Errc::invalid_argument, "code on the progress thread cannot inspect a runtime");
-  const std::function<int(void*)> call = [&](void* status) {
-    look(*static_cast<const EngineStatus*>(status));
-    return 0;
-  };
-  auto* request = new Request;
-  request->signature.kind = Kind::inspect;
-  request->call = &call;
+  Request* request = Request::make(Kind::inspect);
+  static_cast<Command*>(request)->look = &look;
   const Reference future(request);
   if (inbox_.push(*request)) return future->wait(never);
   request->release();

@@ -5,7 +5,7 @@ add_executable(engine-tests
   schedules/schedules.cpp pacer.cpp
   request/lifecycle.cpp transfer/fair_queue.cpp transfer/receiver.cpp transfer/route.cpp transfer/sender.cpp
   transfer/staging.cpp operations/gates.cpp operations/matcher.cpp operations/overlaps.cpp status/diagnosis.cpp membership/liveness.cpp
-  shutdown/shutdown.cpp outcomes/timeouts.cpp reporting/trace.cpp)
+  membership/queries.cpp shutdown/shutdown.cpp outcomes/timeouts.cpp reporting/trace.cpp)
 set_target_properties(engine-tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Only these two compute for long enough to repay the optimiser.
 target_compile_options(engine-tests PRIVATE -O0)
@@ -45,6 +45,6 @@ if(TOWLINE_FUZZ_COMPILER)
   add_custom_target(fuzz-envelope
     COMMAND ${TOWLINE_FUZZ_COMPILER} -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
       -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/wire/fuzz_envelope.cpp
-      ${PROJECT_SOURCE_DIR}/progress/wire/envelope.cpp -o ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fuzz-envelope
+      -o ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fuzz-envelope
     VERBATIM)
 endif()

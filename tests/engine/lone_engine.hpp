@@ -1,7 +1,6 @@
 #pragma once
 
 #include "engine/parts.hpp"
-#include "progress/engine.hpp"
 
 namespace towline {
 
@@ -15,16 +14,18 @@ struct LoneEngine : Parts {
   Request& submit(Kind kind, Time timeout = never, int peer = 1) {
     Request& request = make(kind);
     request.signature.rank = is_collective(kind) ? 0 : peer;
-    request.timeout = timeout;
+    request.timer.timeout = timeout;
     engine.admit(request);
     engine.turn();
     return request;
   }
-  void hear(const Envelope& envelope) {
+  void hear(const auto& envelope) {
     transport.complete_packets();
     transport.hear(envelope);
     engine.turn();
   }
+  /// Answers the last recall.
+  void answer_recall(bool granted) { hear(wire::RecallAnswer{last_sent<wire::Recall>().query, granted}); }
   void pass(Time span) {
     for (const Time end = context.now + span; context.now < end; engine.turn()) {
       context.now += std::chrono::milliseconds(10);
@@ -32,7 +33,7 @@ struct LoneEngine : Parts {
     }
   }
 
-  Engine engine{context, transport, closed};
+  Engine engine{context, network, closed};
 };
 
 /// The error of a request, which must be ready.

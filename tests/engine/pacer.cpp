@@ -6,11 +6,10 @@ using namespace towline;
 
 TEST_CASE("the progress thread does not sleep on a status question that came after its last turn") {
   using namespace std::chrono_literals;
-  const Config config;
-  Inbox inbox(8);
-  RecordingTransport transport;
+  Parts parts({.max_sleep = 200ms});
+  shm::ShmTransport transport(parts.context, parts.transport, {}, 0);
   StatusDesk desk;
-  Pacer pacer(config, inbox, transport, desk);
+  Pacer pacer(parts.context.config, parts.inbox, transport, desk);
   Activity idle{};
   idle.until_alarm = 1h;
 

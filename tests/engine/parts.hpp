@@ -1,14 +1,16 @@
 #pragma once
 
 #include <deque>
+#include <variant>
 #include <vector>
 
+#include "progress/engine.hpp"
 #include "progress/request/inbox.hpp"
-#include "progress/request/lifecycle.hpp"
-#include "progress/transport/outbox.hpp"
 #include "support/catch.hpp"
 
 namespace towline {
+
+using AnyEnvelope = boost::mp11::mp_rename<wire::Envelopes, std::variant>;
 
 /// A transport that keeps what it is given, for a test to read and to complete.
 struct RecordingTransport final : Transport {
@@ -29,14 +31,14 @@ struct RecordingTransport final : Transport {
   }
   void disconnect(int peer) override { disconnected.push_back(peer); }
   [[nodiscard]] bool over_tcp(int /*peer*/) const override { return false; }
-  bool poll(const Deliver& deliver) override {
+  bool poll(const Listener& listener) override {
     if (incoming.empty()) return false;
-    deliver(1, std::exchange(incoming, {}));
+    listener.on_packet(1, std::exchange(incoming, {}));
     return true;
   }
-  void hear(const Envelope& envelope) {
-    incoming.resize(wire_bytes(envelope));
-    write(envelope, incoming.data());
+  void hear(const auto& envelope) {
+    incoming.resize(wire::write(envelope, nullptr));
+    wire::write(envelope, incoming.data());
   }
   void complete_packets() {
     for (; completed < packets.size(); ++completed) packets[completed].completion->completed(0);
@@ -63,7 +65,7 @@ struct Parts {
 
   /// A request for or from rank 1, as its submitter leaves it.
   Request& make(Kind kind, int tag = 0) {
-    auto* request = new Request;
+    Request* request = Request::make(kind);
     futures.emplace_back(request);
     request->signature = {.rank = 1, .tag = tag, .kind = kind};
     request->channel = &world;
@@ -75,20 +77,31 @@ struct Parts {
     REQUIRE(lifecycle.admit(request));
     return request;
   }
+  MessageRequest& admit_message(Kind kind, int tag = 0) { return *admit(kind, tag).as_message(); }
   /// Flushes the outbox, and gives every envelope that has left so far.
-  std::vector<Envelope> sent() {
+  std::vector<AnyEnvelope> sent() {
     outbox.flush();
-    std::vector<Envelope> envelopes;
+    std::vector<AnyEnvelope> envelopes;
     for (const auto& packet : transport.packets) {
       for (std::span<const std::byte> rest = packet.bytes; !rest.empty();)
-        REQUIRE(parse(rest, envelopes.emplace_back()));
+        REQUIRE(wire::read(rest, [&](const auto& envelope, bool /*counted*/) { envelopes.emplace_back(envelope); }));
     }
     return envelopes;
+  }
+  /// The last envelope of this type that has left.
+  template <class Envelope>
+  Envelope last_sent() {
+    std::vector<AnyEnvelope> envelopes = sent();
+    std::erase_if(envelopes, [](const AnyEnvelope& each) { return !std::holds_alternative<Envelope>(each); });
+    REQUIRE(!envelopes.empty());
+    return std::get<Envelope>(envelopes.back());
   }
 
   Log log{0, LogLevel::off};
   Context context;
   RecordingTransport transport;
+  shm::Slots slots{{}, 8};
+  Network network{transport, slots};
   Peers peers{context};
   Outbox outbox{context, transport, peers};
   Inbox inbox{8};
@@ -96,6 +109,7 @@ struct Parts {
   ClosedChannels closed;
   Channels channels{closed};
   Lifecycle lifecycle{context, channels};
+  Foundation foundation{context, peers, outbox, channels, lifecycle};
   std::deque<detail::Reference> futures;
 };
 

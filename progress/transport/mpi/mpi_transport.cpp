@@ -23,22 +23,23 @@ bool has_rdma_adapter() {
 
 }  // namespace
 
-MpiTransport::MpiTransport(MPI_Comm communicator, std::span<const int> hosts, int rank, std::size_t packet_bytes,
-                           LinkKind link)
-    : communicator_(communicator),
+MpiTransport::MpiTransport(Context& context, MPI_Comm communicator, std::size_t packet_bytes)
+    : fatal_error_(context.fatal_error),
+      communicator_(communicator),
       packet_bytes_(packet_bytes),
       ring_(ring_size * packet_bytes),
-      hosts_(hosts),
-      host_(hosts[rank]),
-      has_rdma_(link == LinkKind::automatic ? has_rdma_adapter() : link == LinkKind::rdma),
-      peers_(hosts.size()),
+      hosts_(context.hosts),
+      host_(context.hosts[context.rank]),
+      has_rdma_(context.config.link == LinkKind::automatic ? has_rdma_adapter()
+                                                           : context.config.link == LinkKind::rdma),
+      peers_(context.size),
       requests_(ring_size, MPI_REQUEST_NULL),
       waiters_(ring_size) {
   for (int index = 0; index < ring_size; ++index) post_ring(index);
 }
 
 bool MpiTransport::check(int code, const char* call) {
-  if (code != MPI_SUCCESS && !error) error = mpi_error_text(call, code);
+  if (code != MPI_SUCCESS) fatal_error_.set(mpi_error_text(call, code));
   return code == MPI_SUCCESS;
 }
 
@@ -58,16 +59,18 @@ void MpiTransport::send(const Waiter& waiter, const std::byte* bytes) {
 void MpiTransport::send_packet(int peer, std::span<std::byte> packet, Completion& completion) {
   const Prefix prefix = peers_[peer].sent++;
   std::memcpy(packet.data(), &prefix, prefix_bytes);
-  send({&completion, Waiter::Use::packet, peer, packet_tag, packet.size()}, packet.data());
+  send({.completion = &completion, .peer = peer, .tag = packet_tag, .bytes = packet.size()}, packet.data());
 }
 
 void MpiTransport::send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) {
   if (peers_[peer].lost) return cut_short_.push_back(&completion);
-  send({&completion, Waiter::Use::chunk_out, peer, tag + 1, chunk.size()}, chunk.data());
+  send({.completion = &completion, .use = Waiter::Use::chunk_out, .peer = peer, .tag = tag + 1, .bytes = chunk.size()},
+       chunk.data());
 }
 
 void MpiTransport::receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) {
-  const Waiter waiter{&completion, Waiter::Use::chunk_in, peer, tag + 1, chunk.size()};
+  const Waiter waiter{
+      .completion = &completion, .use = Waiter::Use::chunk_in, .peer = peer, .tag = tag + 1, .bytes = chunk.size()};
   if (peers_[peer].lost) return discard(waiter);
   waiters_.push_back(waiter);
   check(MPI_Irecv(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE, peer, waiter.tag, communicator_,
@@ -124,8 +127,8 @@ int MpiTransport::test() {
   return check(code, "MPI_Testsome") && count != MPI_UNDEFINED ? count : 0;
 }
 
-bool MpiTransport::poll(const Deliver& deliver) {
-  if (error || requests_.empty()) return false;
+bool MpiTransport::poll(const Listener& listener) {
+  if (fatal_error_ || requests_.empty()) return false;
   if (!cut_short_.empty()) {
     for (Completion* completion : std::exchange(cut_short_, {})) completion->completed(0);
     return true;
@@ -152,7 +155,7 @@ bool MpiTransport::poll(const Deliver& deliver) {
 
   drop_ended_waiters();
   for (const Landed& packet : landed_) {
-    deliver_in_order(packet.peer, std::span(ring_buffer(packet.index), packet.bytes), deliver);
+    deliver_in_order(packet.peer, std::span(ring_buffer(packet.index), packet.bytes), listener);
     post_ring(packet.index);
   }
   landed_.clear();
@@ -170,9 +173,9 @@ void MpiTransport::drop_ended_waiters() {
   waiters_.resize(kept);
 }
 
-void MpiTransport::deliver_in_order(int peer, std::span<const std::byte> packet, const Deliver& deliver) {
-  if (!error && packet.size() <= prefix_bytes) error = "a packet from rank " + std::to_string(peer) + " is too short";
-  if (error) return;
+void MpiTransport::deliver_in_order(int peer, std::span<const std::byte> packet, const Listener& listener) {
+  if (packet.size() <= prefix_bytes) fatal_error_.set_malformed_packet(peer);
+  if (fatal_error_) return;
   Prefix number{};
   std::memcpy(&number, packet.data(), prefix_bytes);
   packet = packet.subspan(prefix_bytes);
@@ -182,12 +185,12 @@ void MpiTransport::deliver_in_order(int peer, std::span<const std::byte> packet,
     return;
   }
   ++delivered;
-  deliver(peer, packet);
-  while (!early_.empty() && !error) {
+  listener.on_packet(peer, packet);
+  while (!early_.empty() && !fatal_error_) {
     const auto next = early_.extract({peer, delivered});
     if (next.empty()) break;
     ++delivered;
-    deliver(peer, next.mapped());
+    listener.on_packet(peer, next.mapped());
   }
 }
 

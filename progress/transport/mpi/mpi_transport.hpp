@@ -7,8 +7,7 @@
 #include <map>
 #include <vector>
 
-#include <towline/config.hpp>
-
+#include "progress/base/context.hpp"
 #include "progress/transport/transport.hpp"
 
 namespace towline {
@@ -18,7 +17,7 @@ namespace towline {
 class MpiTransport final : public Transport {
  public:
   /// `communicator` is borrowed, carries nothing else, and returns its errors.
-  MpiTransport(MPI_Comm communicator, std::span<const int> hosts, int rank, std::size_t packet_bytes, LinkKind link);
+  MpiTransport(Context& context, MPI_Comm communicator, std::size_t packet_bytes);
 
   void send_packet(int peer, std::span<std::byte> packet, Completion& completion) override;
   void send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) override;
@@ -26,7 +25,7 @@ class MpiTransport final : public Transport {
   /// MPI cannot cancel a send, nor a receive that has begun. Those keep their buffers until the peer goes on.
   void disconnect(int peer) override;
   [[nodiscard]] bool over_tcp(int peer) const override { return !has_rdma_ && hosts_[peer] != host_; }
-  bool poll(const Deliver& deliver) override;
+  bool poll(const Listener& listener) override;
 
   /// Ends the job on all ranks.
   [[noreturn]] void abort();
@@ -75,8 +74,9 @@ class MpiTransport final : public Transport {
   std::byte* ring_buffer(int index) { return &ring_[index * packet_bytes_]; }
   void post_ring(int index);
   int test();
-  void deliver_in_order(int peer, std::span<const std::byte> packet, const Deliver& deliver);
+  void deliver_in_order(int peer, std::span<const std::byte> packet, const Listener& listener);
 
+  FatalError& fatal_error_;
   MPI_Comm communicator_;
   std::size_t packet_bytes_;
   std::vector<std::byte> ring_;

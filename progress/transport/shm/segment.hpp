@@ -5,9 +5,14 @@
 
 #include "progress/base/doorbell.hpp"
 #include "progress/transport/shm/ring.hpp"
-#include "progress/transport/transport.hpp"
 
-namespace towline::shm {
+namespace towline {
+
+/// Chunks that a GPU must read or write have slots of their own. Those are larger, and registered with the driver. A
+/// GPU that stands still then delays no host data.
+enum class SlotKind : bool { host, gpu };
+
+namespace shm {
 
 /// Where things lie in a segment. Each rank of a node has one, for all that comes to it, and it starts as zeros:
 ///
@@ -94,4 +99,5 @@ struct Node {
   std::vector<Member> members{};
 };
 
-}  // namespace towline::shm
+}  // namespace shm
+}  // namespace towline

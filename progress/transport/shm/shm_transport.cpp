@@ -7,61 +7,56 @@ namespace towline::shm {
 
 static std::uint64_t bit_of(int index) { return std::uint64_t{1} << (index % 64); }
 
-ShmTransport::ShmTransport(Transport& remote, const Node& node, int size, std::size_t packet_bytes)
-    : Transport(remote.error),
+ShmTransport::ShmTransport(Context& context, Transport& remote, const Node& node, std::size_t packet_bytes)
+    : fatal_error_(context.fatal_error),
       remote_(remote),
       layout_(node.layout),
       own_(node.own),
       packet_bytes_(packet_bytes),
       segment_(node.members.empty() ? nullptr : node.members[own_].segment),
       peers_(node.members.size()),
-      by_rank_(size),
+      slots_(node, context.size),
       due_(segment_ != nullptr ? layout_.news_words() : 0),
-      slots_(layout_.tags()) {
+      landings_(layout_.tags()) {
   for (int index = 0; index < layout_.ranks; ++index) {
     const Node::Member& member = node.members[index];
-    by_rank_[member.rank] = &peers_[index];
     Peer& peer = peers_[index] = {member, index};
     if (member.segment == nullptr) continue;
     peer.out = RingWriter(layout_.ring(member.segment, own_));
     peer.in = RingReader(layout_.ring(segment_, index));
   }
-  all_local_ = std::ranges::count_if(node.members, &Node::Member::segment) == size;
-  for (int tag = layout_.tags() - 1; tag >= 0; --tag) {
-    if (layout_.is_common(tag)) free_slots_[static_cast<std::size_t>(layout_.kind_of(tag))].push_back(tag);
-  }
+  all_local_ = std::ranges::count_if(node.members, &Node::Member::segment) == context.size;
 }
 
 void ShmTransport::send_packet(int peer, std::span<std::byte> packet, Completion& completion) {
-  if (!shares_memory(peer)) return remote_.send_packet(peer, packet, completion);
+  if (!slots_.shares_memory(peer)) return remote_.send_packet(peer, packet, completion);
   const auto bytes = static_cast<std::uint32_t>(packet.size() - prefix_bytes);
-  send(*by_rank_[peer], {{Record::packet, bytes}, packet.data() + prefix_bytes, &completion});
+  send(local(peer), {{Record::packet, bytes}, packet.data() + prefix_bytes, &completion});
 }
 
 void ShmTransport::send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) {
-  if (!shares_memory(peer)) return remote_.send_chunk(peer, tag, chunk, completion);
-  Peer& to = *by_rank_[peer];
+  if (!slots_.shares_memory(peer)) return remote_.send_chunk(peer, tag, chunk, completion);
+  Peer& to = local(peer);
   if (to.lost) return due_completions_.push_back(&completion);
-  if (!layout_.may_write(own_, tag)) return reject(to);
-  const std::span<std::byte> slot = layout_.slot(to.segment, tag);
-  if (chunk.size() > slot.size()) return reject(to);
+  const std::span<std::byte> slot = slots_.slot_at(peer, tag);
+  if (slot.empty() || chunk.size() > slot.size()) return reject(to);
   if (chunk.data() != slot.data()) copy_bytes(slot.data(), chunk.data(), chunk.size());
-  send(to, {{tag, static_cast<std::uint32_t>(chunk.size())}, nullptr, &completion});
+  send(to, {.record = {tag, static_cast<std::uint32_t>(chunk.size())}, .body = nullptr, .completion = &completion});
 }
 
 void ShmTransport::receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) {
-  if (!shares_memory(peer)) return remote_.receive_chunk(peer, tag, chunk, completion);
-  TOWLINE_ASSERT(slots_[tag].peer == by_rank_[peer] && chunk.data() == layout_.slot(segment_, tag).data());
-  slots_[tag] = {by_rank_[peer], &completion, chunk.size()};
-  if (by_rank_[peer]->lost) forfeit(slots_[tag]);
+  if (!slots_.shares_memory(peer)) return remote_.receive_chunk(peer, tag, chunk, completion);
+  TOWLINE_ASSERT(landings_[tag].completion == nullptr && chunk.data() == layout_.slot(segment_, tag).data());
+  landings_[tag] = {&local(peer), &completion, chunk.size()};
+  if (local(peer).lost) cut_short(tag);
 }
 
 void ShmTransport::disconnect(int peer) {
-  if (!shares_memory(peer)) return remote_.disconnect(peer);
-  Peer& gone = *by_rank_[peer];
+  if (!slots_.shares_memory(peer)) return remote_.disconnect(peer);
+  Peer& gone = local(peer);
   gone.lost = true;
-  for (SlotUse& use : slots_) {
-    if (use.peer == &gone && use.completion != nullptr) forfeit(use);
+  for (int tag = 0; tag < std::ssize(landings_); ++tag) {
+    if (landings_[tag].peer == &gone) cut_short(tag);
   }
   const auto is_chunk = [](const Outgoing& outgoing) { return outgoing.record.what >= 0; };
   for (const Outgoing& outgoing : gone.waiting) {
@@ -71,14 +66,14 @@ void ShmTransport::disconnect(int peer) {
 }
 
 void ShmTransport::expel(int peer) {
-  if (!shares_memory(peer)) return;
-  by_rank_[peer]->out.expel_reader();
-  tell(*by_rank_[peer]);
+  if (!slots_.shares_memory(peer)) return;
+  local(peer).out.expel_reader();
+  tell(local(peer));
 }
 
-void ShmTransport::forfeit(SlotUse& use) {
-  use.forfeit = true;
-  due_completions_.push_back(std::exchange(use.completion, nullptr));
+void ShmTransport::cut_short(int tag) {
+  slots_.forfeit(tag);
+  due_completions_.push_back(std::exchange(landings_[tag], {}).completion);
 }
 
 void ShmTransport::send(Peer& peer, const Outgoing& outgoing) try {
@@ -116,18 +111,19 @@ bool ShmTransport::has_news() const {
   return !due_completions_.empty();
 }
 
-bool ShmTransport::poll(const Deliver& deliver) {
-  bool any = !all_local_ && remote_.poll(deliver);
+bool ShmTransport::poll(const Listener& listener) {
+  bool any = !all_local_ && remote_.poll(listener);
   for (std::size_t word = 0; word < due_.size(); ++word) {
     std::atomic<std::uint64_t>& news = Layout::news(segment_, word);
     std::uint64_t senders = std::exchange(due_[word], 0);
     if (news.load(std::memory_order_relaxed) != 0) senders |= news.exchange(0, std::memory_order_acquire);
-    for (; senders != 0 && !error; senders &= senders - 1, any = true) {
+    for (; senders != 0 && !fatal_error_; senders &= senders - 1) {
+      any = true;
       const std::size_t index = 64 * word + std::countr_zero(senders);
       if (index < peers_.size() && peers_[index].segment != nullptr) {
-        serve(peers_[index], deliver);
+        serve(peers_[index], listener);
       } else {
-        error = "this rank's shared memory has been overwritten";
+        fatal_error_.set("this rank's shared memory has been overwritten");
       }
     }
   }
@@ -141,13 +137,13 @@ bool ShmTransport::poll(const Deliver& deliver) {
 }
 
 /// It stops after one chunk, so that its slot is asked for again while the sender is still filling the others.
-void ShmTransport::serve(Peer& peer, const Deliver& deliver) try {
+void ShmTransport::serve(Peer& peer, const Listener& listener) try {
   peer.in.look();
-  for (bool more = true; more && !peer.in.empty() && !error;) {
+  for (bool more = true; more && !peer.in.empty() && !fatal_error_;) {
     const auto [record, body] = peer.in.next();
     more = record.what < 0;
     if (more) {
-      take_packet(peer, record, body, deliver);
+      take_packet(peer, record, body, listener);
     } else {
       take_chunk(peer, record);
     }
@@ -155,7 +151,7 @@ void ShmTransport::serve(Peer& peer, const Deliver& deliver) try {
   if (!peer.in.empty()) {
     due_[peer.index / 64] |= bit_of(peer.index);
   } else if (peer.in.expelled()) {
-    deliver(peer.rank, {});
+    listener.on_expulsion(peer.rank);
   }
   if (peer.in.release()) tell(peer);
   while (!peer.waiting.empty() && write(peer, peer.waiting.front())) peer.waiting.pop_front();
@@ -163,55 +159,25 @@ void ShmTransport::serve(Peer& peer, const Deliver& deliver) try {
   reject(peer);
 }
 
-void ShmTransport::take_packet(Peer& peer, Record record, std::span<const std::byte> body, const Deliver& deliver) {
-  if (record.what == Record::packet && peer.parts.empty()) return deliver(peer.rank, body);
+void ShmTransport::take_packet(Peer& peer, Record record, std::span<const std::byte> body, const Listener& listener) {
+  if (record.what == Record::packet && peer.parts.empty()) return listener.on_packet(peer.rank, body);
   if (peer.parts.size() + body.size() > packet_bytes_) throw Corrupt();
   peer.parts.insert(peer.parts.end(), body.begin(), body.end());
   if (record.what == Record::part_of_packet) return;
-  deliver(peer.rank, peer.parts);
+  listener.on_packet(peer.rank, peer.parts);
   peer.parts.clear();
 }
 
 void ShmTransport::take_chunk(const Peer& peer, Record record) {
   if (peer.lost) return;
-  if (record.what >= std::ssize(slots_)) throw Corrupt();
-  SlotUse& use = slots_[record.what];
-  if (use.peer != &peer || use.completion == nullptr || record.bytes > use.bytes) throw Corrupt();
-  std::exchange(use.completion, nullptr)->completed(record.bytes);
+  if (record.what >= std::ssize(landings_)) throw Corrupt();
+  Landing& landing = landings_[record.what];
+  if (landing.peer != &peer || record.bytes > landing.bytes) throw Corrupt();
+  std::exchange(landing, {}).completion->completed(record.bytes);
 }
 
 void ShmTransport::reject(const Peer& peer) {
-  if (!error) error = "the memory shared with rank " + std::to_string(peer.rank) + " has been overwritten";
-}
-
-bool ShmTransport::has_slot_for(int peer, SlotKind kind) const {
-  const auto pool = static_cast<std::size_t>(at_hand(kind));
-  const int taken = by_rank_[peer]->slots[pool];
-  return taken == 0 || (taken < layout_.slots_per_peer && !free_slots_[pool].empty());
-}
-
-Slot ShmTransport::take_slot(int peer, SlotKind kind) {
-  TOWLINE_ASSERT(has_slot_for(peer, kind));
-  const auto pool = static_cast<std::size_t>(at_hand(kind));
-  Peer& sender = *by_rank_[peer];
-  std::vector<int>& common = free_slots_[pool];
-  const int tag = common.empty() ? layout_.spare_of(sender.index, at_hand(kind)) : common.back();
-  if (!common.empty()) common.pop_back();
-  slots_[tag].peer = &sender;
-  ++sender.slots[pool];
-  return {tag, layout_.slot(segment_, tag)};
-}
-
-std::span<std::byte> ShmTransport::gpu_slot_at(int peer, int tag) const {
-  if (!shares_memory(peer) || !layout_.may_write(own_, tag) || layout_.kind_of(tag) != SlotKind::gpu) return {};
-  return layout_.slot(by_rank_[peer]->segment, tag);
-}
-
-void ShmTransport::give_back(int slot) {
-  TOWLINE_ASSERT(slots_[slot].completion == nullptr);
-  const auto pool = static_cast<std::size_t>(layout_.kind_of(slot));
-  --std::exchange(slots_[slot].peer, nullptr)->slots[pool];
-  if (layout_.is_common(slot) && !slots_[slot].forfeit) free_slots_[pool].push_back(slot);
+  fatal_error_.set("the memory shared with rank " + std::to_string(peer.rank) + " has been overwritten");
 }
 
 }  // namespace towline::shm

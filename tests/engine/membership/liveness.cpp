@@ -15,7 +15,7 @@ TEST_CASE("what needs a silent peer's word waits for it, until the peer is lost"
     CHECK_THROWS_WITH(request.throw_error(), Catch::Contains("world rank 1 is lost"));
     CHECK(rank.engine.status().list_lost() == std::vector{1});
     CHECK(rank.transport.disconnected == std::vector{1});
-    CHECK(rank.sent().back().header.verb == Verb::lost);
+    CHECK(std::holds_alternative<wire::Lost>(rank.sent().back()));
   }
 }
 
@@ -33,7 +33,7 @@ TEST_CASE("any byte from a peer is a sign of life") {
   const Request& barrier = rank.submit(Kind::barrier, 10ms);
   for (int beat = 0; beat < 20; ++beat) {
     rank.pass(700ms);
-    rank.hear({{.verb = Verb::credit}});
+    rank.hear(wire::Repayment{});
   }
   CHECK(!barrier.ready());
   rank.pass(1300ms);
@@ -51,7 +51,7 @@ TEST_CASE("the time in which a rank stands still does not count against its peer
 
 TEST_CASE("nothing more is read from a lost rank, but its whole messages can still be received") {
   LoneEngine rank({.lost_after = 1s});
-  const Envelope message{{.verb = Verb::eager, .source = 1}};
+  const wire::Message message{.address = {.source = 1}};
   rank.hear(message);
   rank.submit(Kind::barrier, 10ms);
   rank.pass(2s);
@@ -65,7 +65,7 @@ TEST_CASE("a rank that is told of its own loss fails what it waits for") {
   LoneEngine rank;
   const Request& barrier = rank.submit(Kind::barrier);
   const Request& listener = rank.submit(Kind::recv, never, any_source);
-  rank.hear({.header = {.verb = Verb::lost, .place = 0}, .text = "the evidence"});
+  rank.hear(wire::Lost{0, "the evidence"});
   CHECK(code_of(barrier) == Errc::peer_lost);
   CHECK_THROWS_WITH(listener.throw_error(), Catch::Contains("the evidence"));
   CHECK(rank.engine.status().list_lost() == std::vector{0});
@@ -81,12 +81,12 @@ TEST_CASE("a channel's report comes from its first rank, however late, or from t
   REQUIRE(!receive.ready());
 
   SECTION("it answers") {
-    rank.hear(carrying({.verb = Verb::verdict}, {Errc::mismatch, "its pick"}));
+    rank.hear(wire::Verdict{rank.last_sent<wire::Propose>().query, {.failure = {Errc::mismatch, "its pick"}}});
     CHECK_THROWS_WITH(receive.throw_error(), "its pick");
   }
   SECTION("it declines") {
-    rank.hear({{.verb = Verb::decline}});
-    CHECK(rank.sent().back().header.verb == Verb::propose);
+    rank.hear(wire::Decline{rank.last_sent<wire::Propose>().query});
+    CHECK(std::holds_alternative<wire::Propose>(rank.sent().back()));
     CHECK(rank.transport.packets.back().peer == 0);
   }
 }

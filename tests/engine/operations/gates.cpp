@@ -1,5 +1,4 @@
 #include "engine/parts.hpp"
-#include "progress/engine.hpp"
 
 using namespace towline;
 
@@ -12,13 +11,16 @@ TEST_CASE("the engine does not rest before it has found a gate that fired, among
   };
   std::array<Flag, 1000> flags{};
   Parts parts;
-  Engine engine(parts.context, parts.transport, parts.closed);
+  Engine engine(parts.context, parts.network, parts.closed);
   for (Flag& flag : flags) {
     Request& receive = parts.make(Kind::recv);
-    receive.gates[0] = GatePtr(&flag);
+    receive.gating.gates[0] = GatePtr(&flag);
     engine.admit(receive);
   }
-  const auto fire = [&](std::size_t index) { flags.at(index).set = true, ++gate_news; };
+  const auto fire = [&](std::size_t index) {
+    flags.at(index).set = true;
+    ++gate_news;
+  };
   const auto run = [&] {
     for (int turns = 0; engine.turn(); ++turns) REQUIRE(turns < 100);
   };

@@ -21,10 +21,10 @@ TEST_CASE("a send times out only when its receiver agrees") {
   LoneEngine rank({.credit_bytes = 0});
   const Request& send = rank.submit(Kind::send, 100ms);
   rank.pass(5s);
-  rank.hear({{.verb = Verb::recalled, .detail = 0, .bytes = send.serial}});
+  rank.answer_recall(false);
   rank.pass(5s);
   REQUIRE(!send.ready());
-  rank.hear({{.verb = Verb::recalled, .detail = 1, .bytes = send.serial}});
+  rank.answer_recall(true);
   CHECK(code_of(send) == Errc::timeout);
 }
 
@@ -33,8 +33,15 @@ TEST_CASE("an abort waits for every rank's answer, and spares a collective that 
   const Request& barrier = rank.submit(Kind::barrier);
   rank.submit(Kind::abort);
   rank.pass(5s);
-  rank.hear({.header = {.verb = Verb::eager, .collective = true, .source = 1}, .signature = barrier.signature});
+  rank.hear(wire::CollectiveMessage{.call = {.source = 1, .signature = barrier.signature}});
   REQUIRE(!barrier.ready());
-  rank.hear({{.verb = Verb::held, .place = 1, .id = 1}});
+  rank.hear(wire::Vote{rank.last_sent<wire::Prepare>().query, 1});
   CHECK(code_of(barrier) == std::nullopt);
+}
+
+TEST_CASE("an engine that does not run on MPI refuses the program's MPI calls") {
+  LoneEngine rank;
+  const Request& call = rank.submit(Kind::mpi_call);
+  CHECK(code_of(call) == Errc::invalid_argument);
+  CHECK_THROWS_WITH(call.throw_error(), Catch::Contains("mpi::submit") && Catch::Contains("does not use MPI"));
 }

@@ -26,7 +26,7 @@ bool trips_an_assertion(F action) {
 
 TEST_CASE("a future is ready only once its request is complete and published") {
   Parts parts;
-  Request& receive = parts.admit(Kind::recv);
+  MessageRequest& receive = parts.admit_message(Kind::recv);
   CHECK(receive.state() == RequestState::posted);
   REQUIRE(parts.lifecycle.match(receive));
   CHECK(!receive.cancel());
@@ -45,7 +45,7 @@ TEST_CASE("a future is ready only once its request is complete and published") {
 
 TEST_CASE("once cancel has worked, the engine's moves are refused") {
   Parts parts;
-  Request& receive = parts.make(Kind::recv);
+  MessageRequest& receive = *parts.make(Kind::recv).as_message();
   SECTION("in the queue") {
     REQUIRE(receive.cancel());
     CHECK(!parts.lifecycle.admit(receive));
@@ -67,10 +67,10 @@ TEST_CASE("once cancel has worked, the engine's moves are refused") {
 TEST_CASE("a gated send that its receive has turned down stays committed when its gate opens") {
   Parts parts;
   Request& send = parts.make(Kind::send);
-  send.behind = &parts.make(Kind::all_reduce);
+  send.gating.behind = &parts.make(Kind::all_reduce);
   REQUIRE(parts.lifecycle.admit(send));
   parts.lifecycle.commit(send);
-  send.behind = nullptr;
+  send.gating.behind = nullptr;
   parts.lifecycle.ungate(send);
   CHECK(send.committed());
 }
@@ -90,7 +90,7 @@ TEST_CASE("a move that is not in the table, or a ready future with a buffer in u
   CHECK(trips_an_assertion([&] { parts.lifecycle.start_moving(receive); }));
   CHECK(trips_an_assertion([&] { parts.lifecycle.complete(receive); }));
 
-  Request& send = parts.admit(Kind::send);
+  MessageRequest& send = parts.admit_message(Kind::send);
   const auto finish = [&] {
     parts.lifecycle.complete(send);
     parts.lifecycle.publish();

@@ -1,7 +1,6 @@
 #include <set>
 
 #include "engine/parts.hpp"
-#include "progress/engine.hpp"
 
 using namespace towline;
 
@@ -11,7 +10,7 @@ TEST_CASE("in a large job a leaver tells its tree's neighbours, and those whose 
     Parts parts;
     parts.world.members = std::make_shared<std::vector<int>>(std::vector{0, 1, 2, 3, 4});
     Context context{Config(), 0, 6, parts.log, {}, Tree{1}};
-    Engine engine(context, parts.transport, parts.closed);
+    Engine engine(context, parts.network, parts.closed);
     Request& receive = parts.make(Kind::recv_message);
     receive.signature.rank = source;
     engine.admit(receive);

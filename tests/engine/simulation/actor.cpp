@@ -86,9 +86,8 @@ class Actor {
     if (closed_ || queue_full() || channel.closed) return;
     channel.closed = kind == Kind::close;
     if (channel.closed) program_.closed.emplace(node_.context.rank, static_cast<int>(channel.id));
-    auto* request = new Request;
+    Request* request = Request::make(kind);
     const detail::Reference future(request);
-    request->signature.kind = kind;
     request->channel = &channel;
     node_.queued += node_.inbox.push(*request) ? 1 : 0;
     node_.nudge({});
@@ -143,11 +142,11 @@ class Actor {
   Request* make_request(Operation& operation) {
     const Integers in_counts(operation.in_counts);
     const Integers out_counts(operation.out_counts);
-    auto* request = new Request;
+    Request* request = Request::make(operation.kind);
     operation.future = detail::Reference(request);
     request->channel = &channels_[operation.channel];
     request->inbox = &node_.inbox;
-    request->borrows = true;
+    request->borrowing.borrows = true;
     take_arguments({operation.kind, detail::elements(operation.in), detail::elements(operation.out), operation.rank,
                     operation.op, &in_counts, &out_counts},
                    {.tag = operation.tag, .timeout = operation.timeout, .label = operation.label}, program_.config,
@@ -168,14 +167,17 @@ class Actor {
     };
     const auto fails = [&] { return program_.faults.gpu && random.below(10 * program_.size) == 0; };
     fill();
-    if (by_gpu) request.gates[0] = node_.gate(random.delay(20ms), fill, fails());
+    if (by_gpu) request.gating.gates[0] = node_.gate(random.delay(20ms), fill, fails());
     if (!by_promise) return;
     const auto promise = std::make_shared<Promise<void>>();
     follow(detail::state_of(promise->future()), request);
     world_.after(random.delay(20ms), [this, promise, fill, fails = fails()] {
       fill();
-      fails ? promise->set_exception(std::make_exception_ptr(Error(Errc::aborted, "a simulated fault")))
-            : promise->set_value();
+      if (fails) {
+        promise->set_exception(std::make_exception_ptr(Error(Errc::aborted, "a simulated fault")));
+      } else {
+        promise->set_value();
+      }
       node_.nudge(world_.random.delay(world_.latency));
     });
   }
@@ -195,11 +197,15 @@ class Actor {
     const bool shares =
         last->channel == operation.channel && is_collective(last->kind) != is_collective(operation.kind);
     const bool has_free_side = operation.kind == Kind::send || row_of(operation.kind).in == Layout::none;
-    if (!request.follows && random.percent(50)) {
-      random.percent(50) ? follow(earlier, request) : follow_with_promise(*last, request);
+    if (!request.gating.follows && random.percent(50)) {
+      if (random.percent(50)) {
+        follow(earlier, request);
+      } else {
+        follow_with_promise(*last, request);
+      }
     } else if (shares && has_free_side && last->out_count > 0 && !footprint_of(earlier).writes.empty()) {
-      (operation.kind == Kind::send ? request.out : request.in) = earlier.out;
-      (operation.kind == Kind::send ? request.out_bytes : request.in_bytes) = earlier.out_bytes;
+      Region& free_side = operation.kind == Kind::send ? request.out : request.in;
+      free_side = earlier.out;
       if (!footprint_of(request).conflicts(footprint_of(earlier))) return;
     } else {
       return;
@@ -225,7 +231,7 @@ class Actor {
     operation.in.assign(operation.in_count, poison);
     operation.out.assign(operation.out_count, poison);
     Request* request = make_request(operation);
-    for (Memory* buffer : {&request->in, &request->out}) {
+    for (Memory* buffer : {&request->in.memory, &request->out.memory}) {
       if (buffer->pointer != nullptr && random.percent(device_percent_)) *buffer = node_.on_device(buffer->pointer);
     }
     hold_back(operation, *request);
@@ -253,7 +259,7 @@ class Actor {
   void unwind(Operation& operation) {
     if (operation.collected) return;
     operation.hurried = true;
-    static_cast<Request&>(*operation.future).urge(Urgency::unwound);
+    static_cast<Request&>(*operation.future).expedite(Urgency::unwound);
     node_.nudge({});
   }
 
@@ -283,11 +289,12 @@ class Actor {
         insist(false, "a future is ready before an operation that it waited for:\n" + title(request) + "\n" +
                           title(static_cast<Request&>(**earlier)));
       }
-      operation.status = request.message.status;
+      const Message received = request.as_message() != nullptr ? request.as_message()->result : Message();
+      operation.status = received.status;
       try {
         if (request.error) request.throw_error();
         operation.result = operation.out;
-        if (const auto& bytes = request.message.data; !bytes.empty()) {
+        if (const auto& bytes = received.data; !bytes.empty()) {
           operation.result.resize(bytes.size() / 4);
           std::memcpy(operation.result.data(), bytes.data(), bytes.size());
         }

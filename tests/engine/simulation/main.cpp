@@ -1,6 +1,5 @@
-// simulate FIRST COUNT   runs COUNT random programs, from seed FIRST on; a single one shows its log and calls. From
-// 4,000
-//                        seeds up it also fails if a legal move of a request was never taken
+// simulate FIRST COUNT   runs COUNT random programs, from seed FIRST on; a single one shows its log and calls.
+//                        From 4,000 seeds up it also fails if a legal move of a request was never taken
 // simulate scale         prints what a few collectives cost each rank, as the ranks grow, 8 to a node
 // simulate control       the same up to 256 ranks. Both fail if shutdown or a late rank costs too many envelopes
 // simulate links         prints the modelled time of an all-reduce, beside what the links alone need
@@ -85,7 +84,10 @@ int main(int argc, char** argv) {
   if (argc == 3) return run_seeds(std::stoull(argv[1]), std::stoull(argv[2]));
   const std::string_view report = argc == 2 ? argv[1] : "";
   if (report == "scale" || report == "control") return report_scale(report == "scale" ? 128 : 32) ? 0 : 1;
-  if (report == "links") return report_links(), 0;
+  if (report == "links") {
+    report_links();
+    return 0;
+  }
   if (report == "far") return fills_a_long_link() ? 0 : 1;
   std::fputs("usage: simulate FIRST COUNT | simulate scale|control|links|far\n", stderr);
   return 2;

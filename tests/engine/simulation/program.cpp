@@ -75,7 +75,11 @@ Program::Program(std::uint64_t seed) : random(seed) {
   std::deque<bool> broken(channels.size());
   for (int item = size > 32 ? 6 : 1 + random.below(size > 8 ? 12 : 40); item > 0; --item) {
     const int channel = random.below(channels.size());
-    random.percent(50) ? add_collective(item, channel, broken[channel]) : add_message(item, channel);
+    if (random.percent(50)) {
+      add_collective(item, channel, broken[channel]);
+    } else {
+      add_message(item, channel);
+    }
   }
   for (std::deque<Operation>& list : operations) {
     // Each rank takes its channels in an order of its own.

@@ -43,7 +43,7 @@ class Cluster {
     for (int rank = 0; rank < size; ++rank) {
       std::span in = std::span(buffers[rank]).first(in_count);
       std::span out = std::span(buffers[rank]).last(out_count);
-      auto* request = new Request;
+      Request* request = Request::make(kind);
       futures.emplace_back(request);
       request->channel = &channels_[rank];
       take_arguments({kind, detail::elements(in), detail::elements(out), 0, Op::avg}, {.timeout = timeout}, config,
@@ -119,14 +119,20 @@ bool report_cluster(int nodes) {
     return std::pair(envelopes, most);
   };
   print("start-up");
-  cluster.run(Kind::barrier, 0, 0), print("barrier");
+  cluster.run(Kind::barrier, 0, 0);
+  print("barrier");
   cluster.run(Kind::barrier, 0, 0, 1200ms);
   bool bounded = print("barrier, one rank 1.2 s late").second <= 50;
-  cluster.run(Kind::all_reduce, 0, 64), print("all_reduce, 256 B");
-  cluster.run(Kind::all_to_all, size, size), print("all_to_all, 4 B per pair");
-  cluster.run(Kind::all_reduce, 0, std::size_t{1024} * size), print("all_reduce, 4 KiB per rank");
-  cluster.run<bfloat16>(Kind::all_reduce, 0, std::size_t{256} * size + 20'000), print("all_reduce of bfloat16");
-  cluster.run<float16>(Kind::all_reduce, 0, 64), print("all_reduce of float16, 128 B");
+  cluster.run(Kind::all_reduce, 0, 64);
+  print("all_reduce, 256 B");
+  cluster.run(Kind::all_to_all, size, size);
+  print("all_to_all, 4 B per pair");
+  cluster.run(Kind::all_reduce, 0, std::size_t{1024} * size);
+  print("all_reduce, 4 KiB per rank");
+  cluster.run<bfloat16>(Kind::all_reduce, 0, std::size_t{256} * size + 20'000);
+  print("all_reduce of bfloat16");
+  cluster.run<float16>(Kind::all_reduce, 0, 64);
+  print("all_reduce of float16, 128 B");
   cluster.shut_down();
   bounded &= print("shutdown").second <= 100;
 

@@ -16,10 +16,12 @@ std::byte* flip(std::byte* address) {
 }
 
 bool has_late_ping(std::span<const std::byte> packet) {
-  for (Envelope envelope; parse(packet, envelope);) {
-    if (envelope.header.verb == Verb::ping && envelope.header.uncounted) return true;
-  }
-  return false;
+  bool found = false;
+  const auto look = [&]<class Envelope>(const Envelope& /*envelope*/, bool counted) {
+    found |= std::is_same_v<Envelope, wire::Ping> && !counted;
+  };
+  while (!packet.empty()) insist(wire::read(packet, look), "a packet is malformed");
+  return found;
 }
 
 class TimedGate final : public Gate {
@@ -49,8 +51,8 @@ Node::Node(World& world, const Config& config, int rank, int size, const shm::No
     : log(rank, config.log_level),
       inbox(config.queue_capacity),
       context{config, rank, size, log, world.hosts, world.tree},
-      transport(*this, host, size, Outbox::packet_bytes(config)),
-      engine(context, transport, closed),
+      transport(context, *this, host, Outbox::packet_bytes(config)),
+      engine(context, {transport, transport.slots()}, closed),
       world_(world),
       host_(host),
       pinned_(new std::byte[config.pinned_bytes]),
@@ -78,7 +80,7 @@ void Node::turn() {
   const bool worked = engine.turn();
   if (worked) engine.audit();
   world_.may_leave_packets |= !engine.status().lost.empty();
-  insist(!error, error.value_or(""));
+  insist(!context.fatal_error, context.fatal_error.text);
   const std::size_t credit = std::min(context.config.credit_bytes * context.size, Credit::total(context.config));
   insist(context.counters.bytes_held <= credit + Credit::total(context.config), "more is held than credits allow");
   after_turn();
@@ -87,7 +89,8 @@ void Node::turn() {
   over_ |= engine.over();
   finished_ = over_ && inbox.finished() && engine.status().pending == 0;
   if (worked || queued > 0 || inbox.signals()->any()) idle_since_ = world_.now;
-  if (!finished_) return idle_since_ == world_.now ? nudge(world_.random.delay(world_.latency)) : sleep();
+  if (!finished_ && idle_since_ == world_.now) return nudge(world_.random.delay(world_.latency));
+  if (!finished_) return sleep();
   untaken = engine.status().messages_held;
   engine.drop_untaken();
   insist(engine.status().messages_held == 0, "a message is left after shutdown");
@@ -100,7 +103,8 @@ void Node::sleep() {
   marked_ = world_.doorbells[context.rank].mark();
   const Time until_alarm = std::max(engine.next_alarm() - world_.now, Time{});
   const Time until_poll = std::clamp<Time>(world_.now - idle_since_, 40ms, 4s);
-  const Time span = engine.activity().until_alarm.value_or(std::min(until_alarm, until_poll));
+  const bool polls = !transport.rings_doorbell() || !engine.activity().until_alarm;
+  const Time span = polls ? std::min(until_alarm, until_poll) : until_alarm;
   if (transport.has_news()) return nudge(world_.random.delay(world_.latency));
   if (span < 1h) nudge(span);
 }
@@ -189,10 +193,10 @@ void Node::match(int sender, int slot) {
   });
 }
 
-bool Node::poll(const Deliver& deliver) {
+bool Node::poll(const Listener& listener) {
   const bool any = !packets_.empty() || !completions_.empty();
   for (const auto& [completion, bytes] : std::exchange(completions_, {})) completion->completed(bytes);
-  for (const auto& [peer, packet] : std::exchange(packets_, {})) deliver(peer, packet);
+  for (const auto& [peer, packet] : std::exchange(packets_, {})) listener.on_packet(peer, packet);
   return any;
 }
 
@@ -283,9 +287,8 @@ std::string World::pending() const {
     node.engine.status().channels.each_request([&](const Request& each) {
       report +=
           fmt::format("\nrank {} on host {}: {}, {}, last moved {} ago", node.context.rank, hosts[node.context.rank],
-                      title(each), row_of(each.state()).name, seconds(now - each.moved));
-      for (const Transfer& transfer :
-           each.run != nullptr ? std::span<const Transfer>(each.run->transfers) : std::span(&each.transfer, 1)) {
+                      title(each), row_of(each.state()).name, seconds(now - each.timer.moved));
+      for (const Transfer& transfer : transfers_of(each)) {
         if (!transfer.open) continue;
         report += fmt::format("; {} {} by route {}, {} chunks, {} started and {} finished of {} bytes",
                               transfer.outgoing ? "to" : "from", transfer.peer, static_cast<int>(transfer.route),

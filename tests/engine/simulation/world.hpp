@@ -58,7 +58,7 @@ class Node final : public Transport, public Device {
   void receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) override;
   /// Unlike MPI, it lets go of every chunk.
   void disconnect(int peer) override;
-  bool poll(const Deliver& deliver) override;
+  bool poll(const Listener& listener) override;
 
   GatePtr copy(Memory to, Memory from, std::size_t bytes) override;
   void make_current() override {}

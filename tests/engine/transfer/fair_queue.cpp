@@ -6,8 +6,8 @@ TEST_CASE("the oldest request of a channel goes first, and channels take turns")
   using namespace towline;
   Parts parts;
   Channel other(1, "other", parts.world.members, 0);
-  std::array<Request*, 9> requests{};
-  for (Request*& request : requests) request = &parts.admit(Kind::send);
+  std::array<MessageRequest*, 9> requests{};
+  for (MessageRequest*& request : requests) request = &parts.admit_message(Kind::send);
   requests[8]->channel = &other;
 
   FairQueue queue(&parts.context.memory);

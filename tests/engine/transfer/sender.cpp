@@ -7,25 +7,25 @@ using namespace towline;
 TEST_CASE("a sender answers every pull, and keeps its transfer open until the transport lets go") {
   Parts parts({.eager_bytes = 8});
   Credit credit(parts.context, parts.outbox);
-  Sender sender(parts.context, parts.transport, parts.outbox, credit, parts.lifecycle);
+  Sender sender(parts.foundation, parts.transport, parts.slots, credit);
   std::vector data(32, std::byte{7});
-  Request& send = parts.admit(Kind::send);
+  MessageRequest& send = parts.admit_message(Kind::send);
   send.transfer.peer = 1;
   send.transfer.from = {data.data()};
   send.transfer.bytes = data.size();
   sender.start(send.transfer);
-  const Header offer = parts.sent().at(0).header;
-  REQUIRE(offer.verb == Verb::rendezvous);
+  const wire::Body offer = parts.last_sent<wire::Message>().body;
+  REQUIRE(offer.offer == Offer::host);
 
-  sender.handle(1, {{.verb = Verb::pull, .id = offer.id, .bytes = 16}});
-  sender.stop(send.transfer, nullptr);
-  sender.handle(1, {{.verb = Verb::pull, .place = 16, .id = offer.id, .bytes = 16}});
+  sender.handle(1, wire::Pull{.id = offer.id, .bytes = 16, .tag = 0});
+  sender.stop(send.transfer);
+  sender.handle(1, wire::Pull{.id = offer.id, .offset = 16, .bytes = 16, .tag = 1});
   REQUIRE(parts.transport.chunks.size() == 2);
   CHECK(parts.transport.chunks[0].bytes == std::vector(16, std::byte{7}));
   CHECK(parts.transport.chunks[1].bytes.empty());
 
-  CHECK(send.open == 1);
+  CHECK(send.buffer_users == 1);
   for (const auto& chunk : parts.transport.chunks) chunk.completion->completed(0);
-  CHECK(send.open == 0);
+  CHECK(send.buffer_users == 0);
   CHECK(sender.idle());
 }

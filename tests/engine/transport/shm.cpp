@@ -23,11 +23,16 @@ struct Host {
                    .gpu_slot_bytes = 1024};
     for (int rank = 0; rank < ranks; ++rank)
       node.members.push_back({rank, false, segments.emplace_back(node.layout).data(), &doorbells[rank]});
-    for (; node.own < ranks; ++node.own) transports.emplace_back(remotes[node.own], node, ranks, largest_packet);
+    for (; node.own < ranks; ++node.own) {
+      Context& context = *contexts.emplace_back(new Context{Config(), node.own, ranks, log});
+      transports.emplace_back(context, remotes[node.own], node, largest_packet);
+    }
   }
 
   shm::Ring ring(int from, int to) { return node.layout.ring(segments[to].data(), from); }
 
+  Log log{0, LogLevel::off};
+  std::vector<std::unique_ptr<Context>> contexts;
   shm::Node node;
   std::deque<HeapSegment> segments;
   std::deque<Doorbell> doorbells;
@@ -40,7 +45,7 @@ struct Calls final : Completion {
   std::function<void(std::size_t)> action = [](std::size_t) {};
 };
 
-void ignore_packet(int /*peer*/, std::span<const std::byte> /*packet*/) {}
+const Transport::Listener ignore_packet{.on_packet = [](int, std::span<const std::byte>) {}};
 
 /// Pulls chunks from every rank, and answers their pulls. A pull is a packet of any length that names a slot. It sleeps
 /// with no timer, so a lost ring of the doorbell hangs it. Returns how many chunks and packets came right.
@@ -56,19 +61,19 @@ int trade_chunks(Host& host, int rank, int rounds) {
   sent.action = [&](std::size_t) { --open; };
   const auto length = [](int round) { return static_cast<std::size_t>(1 + round * 37 % 900); };
 
-  const Transport::Deliver answer = [&](int peer, std::span<const std::byte> packet) {
+  const auto answer = [&](int peer, std::span<const std::byte> packet) {
     const int round = answered[peer]++;
     right += std::ranges::equal(packet.subspan(1), pattern(length(round), peer)) ? 1 : 0;
     transport.send_chunk(peer, static_cast<int>(packet[0]), pattern(64, round + rank), sent);
   };
   while (open > 0) {
     for (int peer = 0; peer < ranks; ++peer) {
-      while (pulled[peer] < rounds && transport.has_slot_for(peer, SlotKind::host)) {
+      while (pulled[peer] < rounds && transport.slots().has_slot_for(peer, SlotKind::host)) {
         const int round = pulled[peer]++;
-        const Slot slot = transport.take_slot(peer, SlotKind::host);
+        const shm::Slot slot = transport.slots().take(peer, SlotKind::host);
         landings.emplace_back().action = [&, slot, round, peer](std::size_t bytes) {
           right += std::ranges::equal(slot.bytes.first(bytes), pattern(64, round + peer)) ? 1 : 0;
-          transport.give_back(slot.tag);
+          transport.slots().give_back(peer, slot.tag);
           --open;
         };
         transport.receive_chunk(peer, slot.tag, slot.bytes, landings.back());
@@ -77,7 +82,7 @@ int trade_chunks(Host& host, int rank, int rounds) {
         transport.send_packet(peer, packet, sent);
       }
     }
-    if (transport.poll(answer)) continue;
+    if (transport.poll({.on_packet = answer})) continue;
     const std::uint32_t marked = host.doorbells[rank].mark();
     if (!transport.has_news()) host.doorbells[rank].wait(marked, never);
   }
@@ -105,12 +110,12 @@ TEST_CASE("a peer that holds all the common slots and a full ring holds up no ot
   Calls calls;
   Bytes packet(Host::largest_packet);
   own.send_packet(1, packet, calls);
-  while (own.has_slot_for(1, SlotKind::host)) own.take_slot(1, SlotKind::host);
+  while (own.slots().has_slot_for(1, SlotKind::host)) own.slots().take(1, SlotKind::host);
   CHECK_FALSE(own.poll(ignore_packet));
 
-  REQUIRE(own.has_slot_for(2, SlotKind::host));
-  const Slot slot = own.take_slot(2, SlotKind::host);
-  CHECK_FALSE(own.has_slot_for(2, SlotKind::host));
+  REQUIRE(own.slots().has_slot_for(2, SlotKind::host));
+  const shm::Slot slot = own.slots().take(2, SlotKind::host);
+  CHECK_FALSE(own.slots().has_slot_for(2, SlotKind::host));
   own.receive_chunk(2, slot.tag, slot.bytes, calls);
   host.transports[2].send_chunk(0, slot.tag, pattern(slot.bytes.size(), 2), calls);
   CHECK(own.poll(ignore_packet));
@@ -124,12 +129,12 @@ TEST_CASE("no two slots overlap, and a peer's slots for GPUs leave it those for 
   std::map<std::byte*, std::byte*> ends;
   for (const SlotKind kind : {SlotKind::gpu, SlotKind::host}) {
     for (int peer = 0; peer < 3; ++peer) {
-      REQUIRE(own.has_slot_for(peer, kind));
-      while (own.has_slot_for(peer, kind)) {
-        const Slot slot = own.take_slot(peer, kind);
+      REQUIRE(own.slots().has_slot_for(peer, kind));
+      while (own.slots().has_slot_for(peer, kind)) {
+        const shm::Slot slot = own.slots().take(peer, kind);
         ends[slot.bytes.data()] = slot.bytes.data() + slot.bytes.size();
         CHECK((slot.bytes.data() >= registered.data()) == (kind == SlotKind::gpu));
-        const std::span<std::byte> seen = host.transports[peer].gpu_slot_at(0, slot.tag);
+        const std::span<std::byte> seen = host.transports[peer].slots().gpu_slot_at(0, slot.tag);
         CHECK(seen.data() == (kind == SlotKind::gpu ? slot.bytes.data() : nullptr));
       }
     }
@@ -137,8 +142,8 @@ TEST_CASE("no two slots overlap, and a peer's slots for GPUs leave it those for 
   REQUIRE(ends.size() == 8);
   for (auto next = std::next(ends.begin()); next != ends.end(); ++next) CHECK(std::prev(next)->second <= next->first);
   CHECK(ends.rbegin()->second == host.segments[0].data() + host.node.layout.bytes());
-  CHECK(own.gpu_slot_at(1, host.node.layout.spare_of(2, SlotKind::gpu)).empty());
-  CHECK(own.gpu_slot_at(1, host.node.layout.tags()).empty());
+  CHECK(own.slots().gpu_slot_at(1, host.node.layout.spare_of(2, SlotKind::gpu)).empty());
+  CHECK(own.slots().gpu_slot_at(1, host.node.layout.tags()).empty());
 }
 
 TEST_CASE("what is read from a segment is checked before it is used") {
@@ -146,16 +151,16 @@ TEST_CASE("what is read from a segment is checked before it is used") {
   shm::ShmTransport& own = host.transports[0];
   Calls sent, landed;
   landed.action = [](std::size_t) { FAIL("a forged chunk landed"); };
-  const Slot of_one = own.take_slot(1, SlotKind::host);
-  const Slot of_two = own.take_slot(2, SlotKind::host);
+  const shm::Slot of_one = own.slots().take(1, SlotKind::host);
+  const shm::Slot of_two = own.slots().take(2, SlotKind::host);
   own.receive_chunk(1, of_one.tag, of_one.bytes.first(8), landed);
   own.receive_chunk(2, of_two.tag, of_two.bytes, landed);
-  const auto noticed = [&] { return own.error.value_or("").ends_with("has been overwritten"); };
+  const auto noticed = [&] { return host.contexts[0]->fatal_error.text.ends_with("has been overwritten"); };
   const auto forge = [&](shm::Record record, std::uint64_t written) {
     std::memcpy(&host.ring(1, 0).bytes[(written - 64) % 256], &record, sizeof record);
     host.ring(1, 0).state->written = written;
     shm::Layout::news(host.segments[0].data(), 0) = 2;
-    own.poll([](int, std::span<const std::byte>) { FAIL("a forged packet came"); });
+    own.poll({.on_packet = [](int, std::span<const std::byte>) { FAIL("a forged packet came"); }});
     return noticed();
   };
 
@@ -183,7 +188,8 @@ TEST_CASE("what is read from a segment is checked before it is used") {
     CHECK(noticed());
   }
   const auto answer = [&](int slot, std::size_t bytes) {
-    return own.send_chunk(1, slot, Bytes(bytes), sent), noticed();
+    own.send_chunk(1, slot, Bytes(bytes), sent);
+    return noticed();
   };
   SECTION("a pull for another rank's spare slot") { CHECK(answer(host.node.layout.spare_of(2, SlotKind::host), 8)); }
   SECTION("a pull for a negative slot") { CHECK(answer(-1, 8)); }

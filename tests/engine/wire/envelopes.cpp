@@ -9,52 +9,88 @@ using namespace towline;
 
 namespace {
 
-std::vector<std::byte> sample_packet(void (*alter)(Envelope&) = nullptr) {
-  static constexpr std::array payload{std::byte{1}, std::byte{2}, std::byte{3}};
-  Envelope envelope{.header = {.verb = Verb::eager, .collective = true, .source = 3, .channel = 9, .bytes = 3},
-                    .signature = {.count = 3, .label_bytes = 4, .kind = Kind::all_reduce, .type = Type::uint8},
-                    .text = "loss",
-                    .payload = payload.data()};
-  if (alter != nullptr) alter(envelope);
-  std::vector<std::byte> packet(wire_bytes(envelope));
-  write(envelope, packet.data());
+using Packet = std::vector<std::byte>;
+
+Packet packet_of(const auto& envelope) {
+  Packet packet(wire::write(envelope, nullptr));
+  wire::write(envelope, packet.data());
   return packet;
 }
 
+Packet sample_packet(void (*alter)(wire::CollectiveMessage&) = nullptr) {
+  static constexpr std::array payload{std::byte{1}, std::byte{2}, std::byte{3}};
+  const Signature signature{.count = 3, .label_bytes = 4, .kind = Kind::all_reduce, .type = Type::uint8};
+  wire::CollectiveMessage message{.call = {.channel = 9, .source = 3, .signature = signature, .text = "loss"},
+                                  .body = {.bytes = 3, .payload = payload}};
+  if (alter != nullptr) alter(message);
+  return packet_of(message);
+}
+
 bool parses(std::span<const std::byte> packet) {
-  Envelope envelope;
-  return parse(packet, envelope);
+  return wire::read(packet, [](const auto& /*envelope*/, bool /*counted*/) {});
+}
+
+template <class Envelope>
+Envelope read_back(const Packet& packet) {
+  std::span<const std::byte> rest = packet;
+  std::optional<Envelope> found;
+  wire::read(rest, [&]<class Read>(const Read& envelope, bool /*counted*/) {
+    if constexpr (std::is_same_v<Read, Envelope>) found = envelope;
+  });
+  REQUIRE(found);
+  CHECK(rest.empty());
+  return *found;
 }
 
 }  // namespace
 
 TEST_CASE("an envelope is read as it was written") {
-  const std::vector<std::byte> packet = sample_packet();
-  std::span<const std::byte> rest = packet;
-  Envelope envelope;
-  REQUIRE(parse(rest, envelope));
-  CHECK(rest.empty());
-  CHECK(envelope.header.source == 3);
-  CHECK(describe(envelope.signature, envelope.text) == "all_reduce(3 x uint8, sum, label \"loss\")");
-  CHECK(envelope.payload[2] == std::byte{3});
+  const Packet packet = sample_packet();
+  const auto [call, body] = read_back<wire::CollectiveMessage>(packet);
+  CHECK(call.source == 3);
+  CHECK(describe(call.signature, call.text) == "all_reduce(3 x uint8, sum, label \"loss\")");
+  CHECK(body.payload[2] == std::byte{3});
+  CHECK((body.payload.data() - packet.data()) % 8 == 0);
+}
+
+TEST_CASE("a text is cut to its limit, and no envelope is larger than a packet has room for") {
+  const std::string text(2 * wire::max_text_bytes, 'a');
+  const Packet verdict = packet_of(wire::Verdict{.notice = {.failure = {Errc::timeout, text}}});
+  CHECK(read_back<wire::Verdict>(verdict).notice.failure.text.size() == wire::max_text_bytes);
+  CHECK(verdict.size() <= wire::max_overhead_bytes);
+  CHECK(packet_of(wire::CollectiveQuestion{.call = {.text = text}}).size() <= wire::max_overhead_bytes);
+  const wire::CollectiveMessage message{.call = {.text = text}, .body = {.offer = Offer::host}};
+  CHECK(packet_of(message).size() <= wire::max_overhead_bytes);
 }
 
 TEST_CASE("an envelope that is cut short, or claims more than it has, is refused") {
-  std::vector<std::byte> packet = sample_packet();
+  Packet packet = sample_packet();
   for (std::size_t size = 0; size < packet.size(); ++size) CHECK(!parses(std::span(packet).first(size)));
-  for (const std::uint64_t claimed : {std::uint64_t{9}, ~std::uint64_t{0}, ~std::uint64_t{6}}) {
-    std::memcpy(&packet[offsetof(Header, bytes)], &claimed, sizeof claimed);
-    CHECK(!parses(packet));
+
+  constexpr std::array payload{std::byte{1}, std::byte{2}, std::byte{3}};
+  constexpr std::size_t place_of_length = 2 + sizeof(wire::Fill::id);
+  packet = packet_of(wire::Fill{.payload = payload});
+  for (const std::uint32_t claimed : {3U, 9U, ~0U, ~6U}) {
+    std::memcpy(&packet[place_of_length], &claimed, sizeof claimed);
+    CHECK(parses(packet) == (claimed == 3));
   }
 }
 
 TEST_CASE("an envelope with a field out of range is refused") {
-  CHECK(!parses(sample_packet([](Envelope& e) { e.header.verb = static_cast<Verb>(200); })));
-  CHECK(!parses(sample_packet([](Envelope& e) { e.header.detail = 15; })));
-  CHECK(!parses(sample_packet([](Envelope& e) { e.header.type = 15; })));
-  CHECK(!parses(sample_packet([](Envelope& e) { e.signature.kind = Kind::send; })));
-  CHECK(!parses(sample_packet([](Envelope& e) { e.signature.kind = static_cast<Kind>(99); })));
-  CHECK(!parses(sample_packet([](Envelope& e) { e.signature.type = static_cast<Type>(99); })));
-  CHECK(!parses(sample_packet([](Envelope& e) { e.signature.op = static_cast<Op>(99); })));
-  CHECK(!parses(sample_packet([](Envelope& e) { e.signature.label_bytes = 5; })));
+  for (const std::size_t place : {0, 1}) {
+    Packet packet = sample_packet();
+    packet[place] = std::byte{200};
+    CHECK(!parses(packet));
+  }
+  using Message = wire::CollectiveMessage;
+  CHECK(!parses(sample_packet([](Message& m) { m.body.offer = static_cast<Offer>(15); })));
+  CHECK(!parses(sample_packet([](Message& m) { m.call.signature.kind = Kind::send; })));
+  CHECK(!parses(sample_packet([](Message& m) { m.call.signature.kind = static_cast<Kind>(99); })));
+  CHECK(!parses(sample_packet([](Message& m) { m.call.signature.type = static_cast<Type>(99); })));
+  CHECK(!parses(sample_packet([](Message& m) { m.call.signature.op = static_cast<Op>(99); })));
+  CHECK(!parses(sample_packet([](Message& m) { m.call.signature.label_bytes = 5; })));
+  CHECK(!parses(packet_of(wire::Message{.address = {.type = static_cast<Type>(15)}})));
+  CHECK(!parses(packet_of(wire::Ready{.offer = Offer::eager})));
+  CHECK(!parses(packet_of(wire::Refuse{.failure = {static_cast<Errc>(15)}})));
+  CHECK(!parses(packet_of(wire::Answer{.standing = static_cast<Standing>(15)})));
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <vector>
 
 #include "progress/wire/envelope.hpp"
@@ -10,16 +9,18 @@
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace towline;
   std::span<const std::byte> packet = std::as_bytes(std::span(data, size));
-  Envelope read;
-  for (std::size_t before = packet.size(); parse(packet, read); before = packet.size()) {
-    std::vector<std::byte> copy(wire_bytes(read));
-    write(read, copy.data());
-    std::span<const std::byte> rest = copy;
-    Envelope again;
-    const bool same = parse(rest, again) && rest.empty() && copy.size() == before - packet.size() &&
-                      std::memcmp(&read.header, &again.header, sizeof(Header)) == 0 && read.text == again.text &&
-                      std::equal(read.payload, read.payload + read.payload_bytes(), again.payload);
-    if (!same) std::abort();
+  std::vector<std::byte> written;
+  const auto write_back = [&](const auto& envelope, bool counted) {
+    written.assign(wire::write(envelope, nullptr), {});
+    wire::write(envelope, written.data(), counted);
+  };
+  for (std::span<const std::byte> before = packet; wire::read(packet, write_back); before = packet) {
+    // Only padding may differ, which is written as zeros.
+    const auto is_kept = [](std::byte read, std::byte again) { return again == read || again == std::byte{0}; };
+    if (!std::ranges::equal(before.first(before.size() - packet.size()), written, is_kept)) std::abort();
+    const std::vector<std::byte> first = written;
+    std::span<const std::byte> rest = first;
+    if (!wire::read(rest, write_back) || !rest.empty() || written != first) std::abort();
   }
   return 0;
 }
