@@ -26,6 +26,9 @@ endif()
 if(NOT TARGET spdlog::spdlog_header_only)
   find_package(spdlog REQUIRED)
 endif()
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  find_package(nlohmann_json 3.9 REQUIRED)
+endif()
 if(TOWLINE_CUDA)
   find_package(CUDAToolkit QUIET)
 endif()
@@ -52,11 +55,13 @@ target_compile_features(towline_objects PUBLIC cxx_std_20)
 target_compile_options(towline_objects PRIVATE -fno-semantic-interposition)
 target_compile_definitions(towline_objects PRIVATE TOWLINE_VERSION="${PROJECT_VERSION}" OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 target_include_directories(towline_objects PUBLIC include .)
-# spdlog and fmt are compiled in, under names of our own. A program may have another version or configuration of them,
-# and the linker would mix the two.
-target_compile_definitions(towline_objects PUBLIC spdlog=towline_spdlog fmt=towline_fmt FMT_HEADER_ONLY=1)
+# spdlog, fmt and nlohmann-json are compiled in, under names of our own. A program may have another version or
+# configuration of them, and the linker would mix the two.
+target_compile_definitions(towline_objects
+  PUBLIC spdlog=towline_spdlog fmt=towline_fmt FMT_HEADER_ONLY=1 nlohmann=towline_nlohmann)
 target_link_libraries(towline_objects
-  PUBLIC MPI::MPI_CXX Boost::headers spdlog::spdlog_header_only Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC MPI::MPI_CXX Boost::headers spdlog::spdlog_header_only nlohmann_json::nlohmann_json
+    Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(towline $<TARGET_OBJECTS:towline_objects>)
 add_library(towline::towline ALIAS towline)

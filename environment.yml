@@ -14,6 +14,7 @@ dependencies:
   - openmpi
   - libboost-devel
   - spdlog
+  - nlohmann_json
   - catch2
   - cli11
   - eigen

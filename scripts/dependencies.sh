@@ -3,7 +3,7 @@
 
 # shellcheck disable=SC2034
 {
-  library_packages=(g++ cmake make openmpi-bin libopenmpi-dev libboost-dev libspdlog-dev)
+  library_packages=(g++ cmake make openmpi-bin libopenmpi-dev libboost-dev libspdlog-dev nlohmann-json3-dev)
   program_packages=(libcli11-dev libeigen3-dev zlib1g-dev)
 }
 dataset=${DATASET_DIR:-/usr/share/datasets/fashion-mnist}

@@ -41,6 +41,7 @@ T number_in(std::string_view text, T least, std::string_view complaint) {
   return value;
 }
 
+// This is not CLI11, as in towline-bench, because pip builds this program too and PyPI has no CLI11.
 Flags parse(int argc, char** argv) {
   static constexpr std::array<option, 5> options{{{"json", no_argument, nullptr, 'j'},
                                                   {"watch", no_argument, nullptr, 'w'},
@@ -49,15 +50,18 @@ Flags parse(int argc, char** argv) {
                                                   {}}};
   Flags flags;
   for (int flag = 0; (flag = getopt_long(argc, argv, ":h", options.data(), nullptr)) != -1;) {
-    if (flag == ':') throw std::invalid_argument("--after needs a number of seconds");
-    if (flag == '?')
-      throw std::invalid_argument("unknown argument " + quote(argv[std::max(optind - 1, 1)]) + "; see --help");
-    if (flag == 'a')
-      flags.late = detail::saturate(
-          std::chrono::duration<double>(number_in(optarg, 0.0, "--after takes a number of seconds, such as 30")));
-    flags.json |= flag == 'j';
-    flags.watch |= flag == 'w';
-    flags.help |= flag == 'h';
+    switch (flag) {
+      case 'j': flags.json = true; break;
+      case 'w': flags.watch = true; break;
+      case 'h': flags.help = true; break;
+      case 'a': {
+        const double after = number_in(optarg, 0.0, "--after takes a number of seconds, such as 30");
+        flags.late = detail::saturate(std::chrono::duration<double>(after));
+        break;
+      }
+      case ':': throw std::invalid_argument("--after needs a number of seconds");
+      default: throw std::invalid_argument("unknown argument " + quote(argv[std::max(optind - 1, 1)]) + "; see --help");
+    }
   }
   if (argc - optind > 1) throw std::invalid_argument("it takes one PID at most");
   if (optind < argc) flags.pid = number_in(argv[optind], 1, "the PID is a whole number above 0");
@@ -72,30 +76,37 @@ Exit show(const Flags& flags) {
 
   Exit outcome = nothing_stuck;
   std::string output;
+  Json json_jobs = Json::array();
   for (auto& answer : answers) {
     try {
       const std::optional<Picture> picture = answer.get();
       if (!picture) continue;
       const Report report(*picture, flags.late);
       if (report.stuck()) outcome = something_stuck;
-      if (!output.empty()) output += flags.json ? ',' : '\n';
-      output += flags.json ? report.as_json() : report.as_text();
+      if (flags.json) {
+        json_jobs.push_back(report.as_json());
+      } else {
+        if (!output.empty()) output += '\n';
+        output += report.as_text();
+      }
     } catch (const std::runtime_error& error) {
       fmt::print(stderr, "towline-status: {}\n", error.what());
       if (outcome == nothing_stuck) outcome = failed;
     }
   }
-  if (output.empty() && outcome != failed) {
+  if (output.empty() && json_jobs.empty() && outcome != failed) {
     outcome = no_job;
     fmt::print(stderr,
                "towline-status: found no job of yours {}. One with TOWLINE_STATUS=false, or in another container, does "
                "not show.\n",
                flags.pid ? fmt::format("in or below process {}", *flags.pid) : "on this host");
   }
-  if (flags.json)
-    output = fmt::format("{{\"version\":1,\"stuck\":{},\"jobs\":[{}]}}\n", outcome == something_stuck, output);
-  if (flags.watch && !flags.json && !output.empty())
-    output = isatty(STDOUT_FILENO) != 0 ? "\x1b[H\x1b[2J" + output : output + '\n';
+  if (flags.json) {
+    output = to_line({{"version", 1}, {"stuck", outcome == something_stuck}, {"jobs", json_jobs}}) + '\n';
+  } else if (flags.watch && !output.empty()) {
+    constexpr const char* clear_screen = "\x1b[H\x1b[2J";
+    output = isatty(STDOUT_FILENO) != 0 ? clear_screen + output : output + '\n';
+  }
   fmt::print("{}", output);
   if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "cannot write");
   return outcome;
@@ -111,8 +122,10 @@ int main(int argc, char** argv) try {
     std::fputs(usage, stdout);
     return 0;
   }
-  for (;; std::this_thread::sleep_for(std::chrono::seconds(2))) {
-    if (const Exit outcome = show(flags); !flags.watch || outcome >= failed) return outcome;
+  for (;;) {
+    const Exit outcome = show(flags);
+    if (!flags.watch || outcome >= failed) return outcome;
+    std::this_thread::sleep_for(std::chrono::seconds(2));
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "towline-status: %s\n", error.what());

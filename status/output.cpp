@@ -1,5 +1,6 @@
 #include "status/output.hpp"
 
+#include <cmath>
 #include <set>
 
 namespace towline::status {
@@ -25,28 +26,53 @@ std::string listed(const Range& items, std::size_t most, std::string_view noun, 
   return count > most ? text + fmt::format("and {}, which --json lists\n", counted(count - most, noun)) : text;
 }
 
-template <class Range, class F>
-std::string json_array(const Range& items, F element) {
-  std::string text;
-  for (const auto& item : items) text.append(text.empty() ? 0 : 1, ',').append(element(item));
-  return fmt::format("[{}]", text);
+double rounded(double value, int decimals) {
+  const double scale = std::pow(10, decimals);
+  return std::round(value * scale) / scale;
 }
 
-std::string json_ranks(const std::vector<int>& ranks) {
-  return json_array(ranks, [](int rank) { return std::to_string(rank); });
+Json value_or_null(bool has_value, const Json& value) { return has_value ? value : Json(); }
+
+const char* state_of(Standing standing, const Snapshot& snapshot) {
+  if (standing == Standing::silent) return "frozen";
+  if (standing != Standing::running) return "unknown";
+  return snapshot.leaving ? "shutting_down" : "running";
 }
 
-std::string json_of(const Finding& finding) {
+Json json_of_rank(const Picture& picture, int rank) {
+  const ProcessId& process = picture.processes[rank];
+  const Snapshot& snapshot = picture.snapshots[rank];
+  return {{"rank", rank},
+          {"host", value_or_null(process.pid != 0, process.host)},
+          {"pid", value_or_null(process.pid != 0, process.pid)},
+          {"state", state_of(picture.standings[rank], snapshot)},
+          {"pending", snapshot.pending},
+          {"operations_per_second", rounded(snapshot.rates.operations, 3)},
+          {"bytes_sent_per_second", std::llround(snapshot.rates.bytes_sent)},
+          {"bytes_received_per_second", std::llround(snapshot.rates.bytes_received)}};
+}
+
+Json json_of(const Finding& finding) {
   const Wait& wait = *finding.wait;
-  const auto step = [](const Blame& blame) {
-    return fmt::format(R"({{"ranks":{},"cause":{},"text":{}}})", json_ranks(blame.ranks),
-                       blame.cause.empty() ? "null" : json(blame.cause), json(blame.text));
-  };
-  return fmt::format(
-      R"({{"channel":{},"operation":{},"number":{},"ranks":{},"waited_seconds":{:.3f},"stuck":{},"chain":{}}})",
-      wait.kind != Kind::close ? json(wait.channel_name) : "null", json(wait.call),
-      is_collective(wait.kind) ? std::to_string(wait.sequence + 1) : "null", json_ranks(finding.ranks),
-      in_seconds(wait.waited), finding.stuck(), json_array(finding.chain, step));
+  Json chain = Json::array();
+  for (const Blame& step : finding.chain) {
+    const Json cause = value_or_null(!step.cause.empty(), step.cause);
+    chain.push_back({{"ranks", step.ranks}, {"cause", cause}, {"text", step.text}});
+  }
+  return {{"channel", value_or_null(wait.kind != Kind::close, wait.channel_name)},
+          {"operation", wait.call},
+          {"number", value_or_null(is_collective(wait.kind), wait.sequence + 1)},
+          {"ranks", finding.ranks},
+          {"waited_seconds", rounded(in_seconds(wait.waited), 3)},
+          {"stuck", finding.stuck()},
+          {"chain", chain}};
+}
+
+Json json_of(const Stragglers& group) {
+  return {{"ranks", group.ranks},
+          {"times", group.times},
+          {"of", group.of},
+          {"late_seconds", rounded(in_seconds(group.late), 6)}};
 }
 
 }  // namespace
@@ -111,31 +137,21 @@ std::string Report::as_text() const {
          });
 }
 
-std::string Report::as_json() const {
-  const auto rank_object = [this, rank = -1](const Snapshot& snapshot) mutable {
-    const ProcessId& process = picture_.processes[++rank];
-    const Standing standing = picture_.standings[rank];
-    const char* state =
-        standing == Standing::silent
-            ? "frozen"
-            : (standing != Standing::running ? "unknown" : (snapshot.leaving ? "shutting_down" : "running"));
-    return fmt::format(R"({{"rank":{},"host":{},"pid":{},"state":"{}","pending":{},"operations_per_second":{:.3f},)"
-                       R"("bytes_sent_per_second":{:.0f},"bytes_received_per_second":{:.0f}}})",
-                       rank, process.pid != 0 ? json(process.host) : "null",
-                       process.pid != 0 ? std::to_string(process.pid) : "null", state, snapshot.pending,
-                       snapshot.rates.operations, snapshot.rates.bytes_sent, snapshot.rates.bytes_received);
-  };
-  const auto failure = [](const auto& entry) {
-    return fmt::format(R"({{"channel":{},"ranks":{},"report":{}}})", json(entry.first.first), json_ranks(entry.second),
-                       json(entry.first.second));
-  };
-  const auto habit = [](const Stragglers& group) {
-    return fmt::format(R"({{"ranks":{},"times":{},"of":{},"late_seconds":{:.6f}}})", json_ranks(group.ranks),
-                       group.times, group.of, in_seconds(group.late));
-  };
-  return fmt::format(R"({{"stuck":{},"ranks":{},"waits":{},"failed_channels":{},"habitually_last":{}}})", stuck(),
-                     json_array(picture_.snapshots, rank_object), json_array(findings_, json_of),
-                     json_array(failed_, failure), json_array(stragglers_, habit));
+Json Report::as_json() const {
+  Json job{{"stuck", stuck()},
+           {"ranks", Json::array()},
+           {"waits", Json::array()},
+           {"failed_channels", Json::array()},
+           {"habitually_last", Json::array()}};
+  for (int rank = 0; rank < std::ssize(picture_.snapshots); ++rank)
+    job["ranks"].push_back(json_of_rank(picture_, rank));
+  for (const Finding& finding : findings_) job["waits"].push_back(json_of(finding));
+  for (const auto& [failure, ranks] : failed_) {
+    const auto& [channel, report] = failure;
+    job["failed_channels"].push_back({{"channel", channel}, {"ranks", ranks}, {"report", report}});
+  }
+  for (const Stragglers& group : stragglers_) job["habitually_last"].push_back(json_of(group));
+  return job;
 }
 
 }  // namespace towline::status

@@ -1,20 +1,21 @@
 #pragma once
 
+#include "progress/base/json.hpp"
 #include "progress/status/diagnosis.hpp"
 #include "progress/status/stragglers.hpp"
 
 namespace towline::status {
 
-/// All that there is to say of one job. It refers to the picture.
+/// What towline-status prints for one job. The picture must outlive the report.
 class Report {
  public:
   Report(const Picture& picture, Time late);
 
   /// Whether a rank is frozen, or something has waited that long for more than its data.
   [[nodiscard]] bool stuck() const;
-  /// It fits a screen, whatever the job's size.
+  /// The text fits a screen, whatever the job's size.
   [[nodiscard]] std::string as_text() const;
-  [[nodiscard]] std::string as_json() const;
+  [[nodiscard]] Json as_json() const;
 
  private:
   [[nodiscard]] std::vector<int> ranks_that_are(Standing standing) const;

@@ -2,6 +2,7 @@
 
 #include <system_error>
 
+#include "progress/base/json.hpp"
 #include "progress/request/report.hpp"
 
 namespace towline {
@@ -27,14 +28,16 @@ Trace::Trace(std::string path, int rank, const Log& log) : path_(std::move(path)
     stop(std::string("no thread could be started for it: ") + error.what());
     return;
   }
-  buffer_ = fmt::format(R"(,{1}{{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"rank {0}"}}}})", rank, '\n');
+  const Json arguments{{"name", fmt::format("rank {}", rank)}};
+  buffer_ = ",\n" + to_line({{"ph", "M"}, {"name", "process_name"}, {"pid", rank}, {"args", arguments}});
 }
 
+/// The frame has no users' text, and is not a `Json` value, whose doubles would round the time to a quarter of a µs.
 void Trace::event(char phase, std::string_view name, Time moment, std::string_view arguments) {
   fmt::format_to(
       std::back_inserter(buffer_),
       ",\n"
-      R"({{"ph":"{}","name":{},"cat":"towline","pid":{},"tid":0,"id2":{{"local":"{:#x}"}},"ts":{}.{:03},"args":{}}})",
+      R"({{"ph":"{}","name":"{}","cat":"towline","pid":{},"tid":0,"id2":{{"local":"{:#x}"}},"ts":{}.{:03},"args":{}}})",
       phase, name, rank_, records_, moment.count() / 1000, moment.count() % 1000, arguments);
 }
 
@@ -43,15 +46,18 @@ void Trace::record(const Request& request, std::string_view outcome) {
   ++records_;
   const Time end = wall_now();
   const std::string_view label = std::string_view(request.text).substr(0, request.signature.label_bytes);
-  const std::string name = json(name_of(request.kind()));
+  const std::string_view name = name_of(request.kind());
   const PhaseTimes entered = request.entered ? *request.entered : PhaseTimes{};
-  event('b', name, entered[0],
-        fmt::format(R"({{"channel":{},"call":{},"label":{},"outcome":"{}"}})", json(request.channel->name),
-                    json(describe(request.signature, request.text)), json(label), outcome));
+  Json arguments;
+  arguments["channel"] = request.channel->name;
+  arguments["call"] = describe(request.signature, request.text);
+  arguments["label"] = label;
+  arguments["outcome"] = outcome;
+  event('b', name, entered[0], to_line(arguments));
   for (std::size_t phase = 0; phase < entered.size();) {
     std::size_t next = phase + 1;
     while (next < entered.size() && entered.at(next) == Time{}) ++next;
-    const std::string phase_name = json(name_of(static_cast<Phase>(phase)));
+    const std::string_view phase_name = name_of(static_cast<Phase>(phase));
     event('b', phase_name, entered.at(phase));
     event('e', phase_name, next < entered.size() ? entered.at(next) : end);
     phase = next;

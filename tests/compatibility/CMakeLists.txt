@@ -15,7 +15,8 @@ function(add_frozen_test release script)
 endfunction()
 
 add_frozen_test(0.1.0 find-package)
-add_frozen_test(0.1.0 build-options -DBoost_DIR=${Boost_DIR} -Dspdlog_DIR=${spdlog_DIR} -DCatch2_DIR=${Catch2_DIR})
+add_frozen_test(0.1.0 build-options -DBoost_DIR=${Boost_DIR} -Dspdlog_DIR=${spdlog_DIR} -DCatch2_DIR=${Catch2_DIR}
+  -Dnlohmann_json_DIR=${nlohmann_json_DIR})
 add_frozen_test(0.1.0 scripts)
 
 find_package(PkgConfig QUIET)

@@ -198,7 +198,7 @@ void odd_names() {
   const Answer text = await("has failed");
   text.has({R"("world/a"b\\x0a\x1b[2J\xff\xc2\x9b")", R"(\x1b]0;title\x07 "loss"\x0ais NaN)"});
   const Answer json = status_of(getpid(), "--json");
-  json.has({R"("channel":"world/a\"b\\\u000a\u001b[2J\ufffd\u009b")"});
+  json.has({R"("channel":"world/a\"b\\\n\u001b[2J\ufffd\u009b")"});
   require(text.status == 0 &&
           std::ranges::none_of(text.text + json.text, [](char c) { return c != '\n' && (c < ' ' || c > '~'); }));
 }

@@ -23,4 +23,5 @@ if(TOWLINE_INSTALL)
 endif()
 towline_add_test(install.subproject RANKS 0 ENVIRONMENT ${tools}
   COMMAND ${here}/subproject -DMPI_CXX_COMPILER=${MPI_CXX_COMPILER} -DMPIEXEC_EXECUTABLE=${MPIEXEC_EXECUTABLE}
-    -DBoost_DIR=${Boost_DIR} -Dspdlog_DIR=${spdlog_DIR} -DCMAKE_COMPILE_WARNING_AS_ERROR=${TOWLINE_WERROR})
+    -DBoost_DIR=${Boost_DIR} -Dspdlog_DIR=${spdlog_DIR} -Dnlohmann_json_DIR=${nlohmann_json_DIR}
+    -DCMAKE_COMPILE_WARNING_AS_ERROR=${TOWLINE_WERROR})
