@@ -84,11 +84,11 @@ class TOWLINE_API Comm {
   template <detail::Sendable R>
   Future<void> send(R&& data, int to, const Options& options = {}) const {
     if constexpr (detail::outlives_the_call<R>) {
-      return submit({.kind = Kind::send, .in = detail::elements(data), .rank = to}, options);
+      return submit({.kind = Kind::send, .in = elements(data), .rank = to}, options);
     } else {
       auto owner = std::make_shared<std::remove_cvref_t<R>>(std::forward<R>(data));
       Future<void> sent =
-          submit<void>({.kind = Kind::send, .in = detail::elements(*owner), .rank = to, .owns_buffers = true}, options);
+          submit<void>({.kind = Kind::send, .in = elements(*owner), .rank = to, .owns_buffers = true}, options);
       detail::hold_until(detail::state_of(sent), std::move(owner));
       return sent;
     }
@@ -97,7 +97,7 @@ class TOWLINE_API Comm {
   /// Receives a message of at most the size of `data`. `from` may be `any_source`, and the tag `any_tag`.
   template <detail::Output R>
   Future<Status> recv(R&& data, int from, const Options& options = {}) const {
-    return submit<Status>({.kind = Kind::recv, .out = detail::elements(data), .rank = from}, options);
+    return submit<Status>({.kind = Kind::recv, .out = elements(data), .rank = from}, options);
   }
 
   /// Receives a message of any size up to `Config::max_message_bytes`, into host memory that it allocates.
@@ -111,50 +111,50 @@ class TOWLINE_API Comm {
   /// Copies the root's `data` to every rank's.
   template <detail::Output R>
   Future<void> broadcast(R&& data, int root, const Options& options = {}) const {
-    return submit({.kind = Kind::broadcast, .out = detail::elements(data), .rank = root}, options);
+    return submit({.kind = Kind::broadcast, .out = elements(data), .rank = root}, options);
   }
 
   /// Combines `data` element by element, in place. Every rank gets the same bits.
   template <detail::Output R>
   Future<void> all_reduce(R&& data, Op op, const Options& options = {}) const requires detail::Reducible<R> {
-    return submit({.kind = Kind::all_reduce, .out = detail::elements(data), .op = op}, options);
+    return submit({.kind = Kind::all_reduce, .out = elements(data), .op = op}, options);
   }
 
   /// Like `all_reduce`, but only the root's `data` changes.
   template <detail::Output R>
   Future<void> reduce(R&& data, Op op, int root, const Options& options = {}) const requires detail::Reducible<R> {
-    return submit({.kind = Kind::reduce, .out = detail::elements(data), .rank = root, .op = op}, options);
+    return submit({.kind = Kind::reduce, .out = elements(data), .rank = root, .op = op}, options);
   }
 
   /// Lays every rank's `in` end to end in the root's `out`.
   template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> gather(In&& in, Out&& out, int root, const Options& options = {}) const {
-    return submit({Kind::gather, detail::elements(in), detail::elements(out), root}, options);
+    return submit({.kind = Kind::gather, .in = elements(in), .out = elements(out), .rank = root}, options);
   }
 
   /// Gives each rank its slice of the root's `in`.
   template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> scatter(In&& in, Out&& out, int root, const Options& options = {}) const {
-    return submit({Kind::scatter, detail::elements(in), detail::elements(out), root}, options);
+    return submit({.kind = Kind::scatter, .in = elements(in), .out = elements(out), .rank = root}, options);
   }
 
   /// Lays every rank's `in` end to end in every rank's `out`.
   template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> all_gather(In&& in, Out&& out, const Options& options = {}) const {
-    return submit({Kind::all_gather, detail::elements(in), detail::elements(out)}, options);
+    return submit({.kind = Kind::all_gather, .in = elements(in), .out = elements(out)}, options);
   }
 
   /// Combines `in` element by element, and gives each rank its slice of the result.
   template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> reduce_scatter(In&& in, Out&& out, Op op,
                               const Options& options = {}) const requires detail::Reducible<In> {
-    return submit({Kind::reduce_scatter, detail::elements(in), detail::elements(out), 0, op}, options);
+    return submit({.kind = Kind::reduce_scatter, .in = elements(in), .out = elements(out), .op = op}, options);
   }
 
   /// Slice j of rank i's `in` becomes slice i of rank j's `out`.
   template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> all_to_all(In&& in, Out&& out, const Options& options = {}) const {
-    return submit({Kind::all_to_all, detail::elements(in), detail::elements(out)}, options);
+    return submit({.kind = Kind::all_to_all, .in = elements(in), .out = elements(out)}, options);
   }
 
   // The same with slices of different sizes. Counts are in elements, one per rank, and add up to the buffer before
@@ -162,25 +162,32 @@ class TOWLINE_API Comm {
 
   template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> gather_v(In&& in, Out&& out, const Integers& out_counts, int root, const Options& options = {}) const {
-    return submit({Kind::gather_v, detail::elements(in), detail::elements(out), root, {}, nullptr, &out_counts},
-                  options);
+    return submit(
+        {.kind = Kind::gather_v, .in = elements(in), .out = elements(out), .rank = root, .out_counts = &out_counts},
+        options);
   }
 
   template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> scatter_v(In&& in, const Integers& in_counts, Out&& out, int root, const Options& options = {}) const {
-    return submit({Kind::scatter_v, detail::elements(in), detail::elements(out), root, {}, &in_counts}, options);
+    return submit(
+        {.kind = Kind::scatter_v, .in = elements(in), .out = elements(out), .rank = root, .in_counts = &in_counts},
+        options);
   }
 
   template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> all_gather_v(In&& in, Out&& out, const Integers& out_counts, const Options& options = {}) const {
-    return submit({Kind::all_gather_v, detail::elements(in), detail::elements(out), 0, {}, nullptr, &out_counts},
+    return submit({.kind = Kind::all_gather_v, .in = elements(in), .out = elements(out), .out_counts = &out_counts},
                   options);
   }
 
   template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> all_to_all_v(In&& in, const Integers& in_counts, Out&& out, const Integers& out_counts,
                             const Options& options = {}) const {
-    return submit({Kind::all_to_all_v, detail::elements(in), detail::elements(out), 0, {}, &in_counts, &out_counts},
+    return submit({.kind = Kind::all_to_all_v,
+                   .in = elements(in),
+                   .out = elements(out),
+                   .in_counts = &in_counts,
+                   .out_counts = &out_counts},
                   options);
   }
 
@@ -188,6 +195,7 @@ class TOWLINE_API Comm {
   friend struct detail::Access;
   using Kind = detail::Kind;
 
+  static detail::Elements elements(auto& data) { return detail::elements(data); }
   template <class T = void>
   Future<T> submit(const detail::Call& call, const Options& options) const {
     return Future<T>(enqueue(call, options));

@@ -6,7 +6,7 @@
 
 namespace towline::schedules {
 
-/// The blocks may wrap round.
+/// Visits `length` blocks from `first` on, which may wrap round past the last one.
 static void visit_blocks(const Planner& p, const Pieces& pieces, int first, int length, const Visit& visit) {
   const int before_end = std::min(length, p.size - p.wrap(first));
   pieces(p.wrap(first), before_end, visit);
@@ -21,18 +21,16 @@ void bruck_barrier(Planner& p) {
   }
 }
 
-/// In place: before the round of distance d, a rank has the d blocks from its own on. It reads its own from `own`, if
-/// that is given. The rank `full`, if there is one, has all the blocks already.
-void bruck_all_gather(Planner& p, const Pieces& pieces, const Place* own, int full) {
+/// In place: before the round of distance d, a rank has the d blocks from its own on.
+void bruck_all_gather(Planner& p, const Pieces& pieces, const GatherStart& start) {
   for (int d = 1; d < p.size; d *= 2) {
     const int length = std::min(d, p.size - d);
     const auto send = [&](Place from, std::size_t count) {
-      p.send(p.rank - d, d == 1 && own != nullptr ? *own : from, count);
+      p.send(p.rank - d, d == 1 ? start.own_block.value_or(from) : from, count);
     };
-    if (p.wrap(p.rank - d) != full) visit_blocks(p, pieces, p.rank, length, std::cref(send));
-    if (p.rank != full)
-      visit_blocks(p, pieces, p.rank + d, length,
-                   [&](Place to, std::size_t count) { p.receive(p.rank + d, to, count); });
+    const auto receive = [&](Place to, std::size_t count) { p.receive(p.rank + d, to, count); };
+    if (p.wrap(p.rank - d) != start.complete_rank) visit_blocks(p, pieces, p.rank, length, std::cref(send));
+    if (p.rank != start.complete_rank) visit_blocks(p, pieces, p.rank + d, length, receive);
     p.end_round();
   }
 }

@@ -1,4 +1,5 @@
-// Picks the algorithm for a collective. Every rank must pick the same, so only what all of them know may count.
+// One planning function for each collective, which picks its algorithm. Every rank must pick the same, so the choice
+// may depend only on what all of them know.
 
 #include <optional>
 
@@ -9,147 +10,133 @@ namespace towline {
 namespace schedules {
 namespace {
 
-/// Rings and direct exchanges take a round per rank, so many ranks need more data to repay them.
+/// Whether some of the ranks share a node, and not all.
+bool is_layered(const Shape& shape) { return shape.placement != nullptr && shape.placement->layered(); }
+
+/// Whether to use the schedules of nodes.cpp. Only they add 16-bit floats up in `float`, so they run on one node too.
+bool by_node(const Shape& shape) { return is_layered(shape) || (shape.short_floats && shape.size > 2); }
+
+/// The algorithms for large data take about `rounds` rounds, and many rounds need more data to repay them.
 bool is_small(const Planner& p, std::size_t total, int rounds) {
   return total <= p.shape.small_count * std::max(1, rounds / 16);
 }
-bool is_small(const Planner& p, std::size_t total) { return is_small(p, total, p.size); }
 
-/// Every rank reduces the whole, by `reduce`, and keeps what is its own.
-void reduce_whole(Planner& p, void (*reduce)(Planner&, Place, Place, std::size_t)) {
-  const bool scatters = p.shape.kind == Kind::reduce_scatter;
-  const std::size_t count = scatters ? p.n * p.size : p.n;
-  if (p.shape.kind == Kind::all_reduce || (!scatters && p.rank == p.root)) return reduce(p, out, out, count);
-  p.need_scratch(3 * count);
-  reduce(p, scatters ? in : out, scratch + 2 * count, count);
-  p.end_round();
-  if (scatters) p.copy(out, scratch + 2 * count + p.rank * p.n, p.n);
+/// The rounds of a ring or a direct exchange: one for each node if the schedule follows the nodes, else for each rank.
+int linear_rounds(const Planner& p) { return is_layered(p.shape) ? p.shape.placement->nodes() : p.size; }
+
+/// Reduces small data from `source` into every rank's `result`.
+void small_reduce(Planner& p, Place source, Place result, std::size_t count) {
+  if (is_layered(p.shape)) return nodes_small_reduce(p, source, result, count);
+  doubling_reduce(p, source, result, count);
 }
 
-void flat_all_reduce(Planner& p) {
-  const bool has_medium = p.size > 3;
-  if (has_medium ? p.n <= p.shape.small_count : is_small(p, p.n)) return reduce_whole(p, doubling_reduce);
-  if (!has_medium || p.n / p.size > p.shape.small_count) return ring_all_reduce(p);
+/// The same, for a rank that keeps only a part of the result, or none. Returns where in scratch the result is.
+Place small_reduce_to_scratch(Planner& p, Place source, std::size_t count) {
+  const Place result = scratch + 2 * count;  // Recursive doubling works in the room before it.
+  p.need_scratch(3 * count);
+  small_reduce(p, source, result, count);
+  p.end_round();
+  return result;
+}
+
+void all_gather_blocks(Planner& p, const Blocks& blocks) {
+  const bool small = is_small(p, blocks.start(p.size), p.size);
+  if (by_node(p.shape) && !small) return nodes_all_gather(p, blocks);
+  p.copy(out + blocks.start(p.rank), in, blocks.count(p.rank));
+  if (small) return bruck_all_gather(p, pieces_of(blocks, out), {.own_block = in});
+  ring_gather(p, blocks, {.own_block = in});
+}
+
+/// No rank knows all the counts of a `_v` form. Receivers check them, so the others wait to hear that all was well.
+void await_checks_of_counts(Planner& p) {
+  p.end_round();
+  bruck_barrier(p);
+}
+
+void plan_barrier(Planner& p) {
+  if (by_node(p.shape)) return nodes_barrier(p);
+  bruck_barrier(p);
+}
+
+void plan_broadcast(Planner& p) {
+  const bool small = is_small(p, p.n, linear_rounds(p));
+  if (by_node(p.shape) && small) return nodes_small_broadcast(p, p.n);
+  if (by_node(p.shape)) return nodes_broadcast(p);
+  if (small || p.size <= 2) return tree_broadcast(p, out, p.n);
+  ring_broadcast(p);
+}
+
+void plan_all_reduce(Planner& p) {
+  // Halving and doubling take few rounds on any number of ranks, so only 16-bit floats raise the limit.
+  if (is_small(p, p.n, p.shape.short_floats ? linear_rounds(p) : 1)) return small_reduce(p, out, out, p.n);
+  if (by_node(p.shape)) return nodes_all_reduce(p);
+  if (p.size <= 3 || p.n / p.size > p.shape.small_count) return ring_all_reduce(p);
   const Blocks blocks(p.n, p.size);
   bruck_reduce_scatter(p, pieces_of(blocks, out));
   bruck_all_gather(p, pieces_of(blocks, out));
 }
 
-Blocks gathered_blocks(const Planner& p) {
-  if (!has_counts(p.shape.kind)) return {p.n * p.size, p.size};
-  return {p.shape.out_counts, p.schedule.steps.get_allocator().resource()};
+void plan_reduce(Planner& p) {
+  const bool small = is_small(p, p.n, linear_rounds(p));
+  if (!by_node(p.shape) && (small || p.size <= 3)) return tree_reduce(p);
+  if (!by_node(p.shape)) return direct_reduce(p);
+  if (!small) return nodes_reduce(p);
+  if (p.rank == p.root) return small_reduce(p, out, out, p.n);
+  small_reduce_to_scratch(p, out, p.n);
 }
 
-/// Treats all ranks alike, wherever they are.
-void plan_flat(Planner& p) {
-  std::pmr::memory_resource* memory = p.schedule.steps.get_allocator().resource();
-  const Shape& shape = p.shape;
-  const Blocks even(p.n * p.size, p.size);
-  const bool one_small = is_small(p, p.n);
-  const bool all_small = is_small(p, p.n * p.size);
-  switch (shape.kind) {
-    case Kind::broadcast:
-      if (one_small || p.size <= 2) {
-        tree_broadcast(p, out, p.n);
-      } else {
-        ring_broadcast(p);
-      }
-      break;
-    case Kind::all_reduce: flat_all_reduce(p); break;
-    case Kind::reduce:
-      if (one_small || p.size <= 3) {
-        tree_reduce(p);
-      } else {
-        direct_reduce(p);
-      }
-      break;
-    case Kind::gather:
-      if (all_small) {
-        tree_gather(p);
-      } else {
-        bruck_barrier(p);
-        direct_gather(p, even);
-      }
-      break;
-    case Kind::scatter:
-      if (all_small) {
-        tree_scatter(p);
-      } else {
-        bruck_barrier(p);
-        direct_scatter(p, even);
-      }
-      break;
-    case Kind::all_gather:
-    case Kind::all_gather_v: {
-      const Blocks blocks = gathered_blocks(p);
-      p.copy(out + blocks.start(p.rank), in, blocks.count(p.rank));
-      return is_small(p, blocks.start(p.size)) ? bruck_all_gather(p, pieces_of(blocks, out), &in)
-                                               : ring_gather(p, blocks, p.rank, in);
-    }
-    case Kind::reduce_scatter:
-      if (all_small && p.size > 3) {
-        reduce_whole(p, doubling_reduce);
-      } else {
-        direct_reduce_scatter(p, pieces_of(even, in), out);
-      }
-      break;
-    case Kind::all_to_all:
-      if (all_small && p.size > 3) {
-        bruck_all_to_all(p);
-      } else {
-        direct_all_to_all(p, even, even);
-      }
-      break;
-    case Kind::gather_v: direct_gather(p, {shape.out_counts, memory}); break;
-    case Kind::scatter_v: direct_scatter(p, {shape.in_counts, memory}); break;
-    case Kind::all_to_all_v: direct_all_to_all(p, {shape.in_counts, memory}, {shape.out_counts, memory}); break;
-    default:
-      TOWLINE_ASSERT(shape.kind == Kind::barrier);  // Every other kind has its case.
-      bruck_barrier(p);
-  }
-  // No rank knows all the counts of these. Receivers check them, so the others must wait to hear that all was well.
-  if (has_counts(shape.kind)) {
-    p.end_round();
-    bruck_barrier(p);
-  }
+void plan_gather(Planner& p) {
+  if (is_small(p, p.n * p.size, p.size)) return tree_gather(p);
+  bruck_barrier(p);
+  direct_gather(p, p.even_blocks());
 }
 
-/// Returns false, having planned nothing, if the placement is of no use to this call.
-bool plan_by_node(Planner& p) {
-  const Kind kind = p.shape.kind;
-  const bool layered = p.shape.placement->layered();
-  const std::size_t total = kind == Kind::reduce_scatter ? p.n * p.size : p.n;
-  // Between nodes, the large forms of these take a round for each node.
-  const bool linear =
-      p.shape.short_floats || kind == Kind::reduce || kind == Kind::reduce_scatter || kind == Kind::broadcast;
-  const bool small = is_small(p, total, layered ? (linear ? p.shape.placement->nodes() : 1) : p.size);
-  if (reduces(kind) && small) {
-    reduce_whole(p, layered ? nodes_small_reduce : doubling_reduce);
-    return true;
+void plan_scatter(Planner& p) {
+  if (is_small(p, p.n * p.size, p.size)) return tree_scatter(p);
+  bruck_barrier(p);
+  direct_scatter(p, p.even_blocks());
+}
+
+void plan_all_gather(Planner& p) { all_gather_blocks(p, p.even_blocks()); }
+
+void plan_reduce_scatter(Planner& p) {
+  if (is_small(p, p.n * p.size, linear_rounds(p)) && (by_node(p.shape) || p.size > 3)) {
+    const Place result = small_reduce_to_scratch(p, in, p.n * p.size);
+    return p.copy(out, result + p.rank * p.n, p.n);
   }
-  switch (kind) {
-    case Kind::barrier: break;
-    case Kind::all_reduce: nodes_all_reduce(p); return true;
-    case Kind::reduce: nodes_reduce(p); break;
-    case Kind::reduce_scatter: nodes_reduce_scatter(p); break;
-    case Kind::broadcast:
-      if (small) {
-        nodes_small_broadcast(p, p.n);
-        return true;
-      }
-      nodes_broadcast(p);
-      break;
-    case Kind::all_gather:
-    case Kind::all_gather_v: {
-      const Blocks blocks = gathered_blocks(p);
-      if (is_small(p, blocks.start(p.size))) return false;
-      nodes_all_gather(p, blocks);
-      break;
-    }
-    default: return false;
-  }
-  nodes_small_broadcast(p, 0);  // The data alone would not carry word from every rank to every rank.
-  return true;
+  if (by_node(p.shape)) return nodes_reduce_scatter(p);
+  direct_reduce_scatter(p, pieces_of(p.even_blocks(), in), out);
+}
+
+void plan_all_to_all(Planner& p) {
+  if (is_small(p, p.n * p.size, p.size) && p.size > 3) return bruck_all_to_all(p);
+  direct_all_to_all(p, p.even_blocks(), p.even_blocks());
+}
+
+void plan_gather_v(Planner& p) {
+  direct_gather(p, p.counted_blocks(p.shape.out_counts));
+  await_checks_of_counts(p);
+}
+
+void plan_scatter_v(Planner& p) {
+  direct_scatter(p, p.counted_blocks(p.shape.in_counts));
+  await_checks_of_counts(p);
+}
+
+/// Every rank has all the counts, and the signature covers them, so no barrier follows.
+void plan_all_gather_v(Planner& p) { all_gather_blocks(p, p.counted_blocks(p.shape.out_counts)); }
+
+void plan_all_to_all_v(Planner& p) {
+  direct_all_to_all(p, p.counted_blocks(p.shape.in_counts), p.counted_blocks(p.shape.out_counts));
+  await_checks_of_counts(p);
+}
+
+void plan_collective(Planner& p) {
+#define TOWLINE_PLAN(name, ...) \
+  if (p.shape.kind == Kind::name) return plan_##name(p);
+  TOWLINE_COLLECTIVES(TOWLINE_PLAN)
+#undef TOWLINE_PLAN
+  assertion_failed("a collective", __FILE_NAME__, __LINE__);
 }
 
 }  // namespace
@@ -160,13 +147,10 @@ Schedule plan(const Shape& shape, std::pmr::memory_resource* memory) {
   Draft draft{{std::pmr::vector<Step>(memory)}};
   draft.steps.reserve(4);
   Shape placed = shape;
-  Planner p{placed, draft};
-  const bool layered = shape.placement != nullptr && shape.placement->layered();
-  // The schedules by node are also those that add short floats up in `float`. To them, a flat channel is one node.
-  const bool widens = shape.short_floats && shape.size > 2;
-  std::optional<Placement> one_node;
-  if (widens && !layered) placed.placement = &one_node.emplace(std::vector<int>(shape.size));
-  if (!(layered || widens) || !plan_by_node(p)) plan_flat(p);
+  std::optional<Placement> one_node;  // To the schedules of nodes.cpp, a channel that is not layered is one node.
+  if (by_node(shape) && !is_layered(shape)) placed.placement = &one_node.emplace(std::vector<int>(shape.size));
+  Planner planner{.shape = placed, .schedule = draft};
+  plan_collective(planner);
 
   if (!std::ranges::is_sorted(draft.steps, {}, &Step::round)) std::ranges::stable_sort(draft.steps, {}, &Step::round);
   return draft;

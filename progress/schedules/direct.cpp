@@ -6,24 +6,22 @@ namespace towline::schedules {
 
 void direct_gather(Planner& p, const Blocks& blocks) {
   if (p.rank != p.root) return p.send(p.root, in, p.n);
-  for (int i = 1; i < p.size; p.pace(i++))
-    p.receive(p.rank + i, out + blocks.start(p.wrap(p.rank + i)), blocks.count(p.wrap(p.rank + i)));
+  p.each_peer([&](int peer) { p.receive(peer, out + blocks.start(peer), blocks.count(peer)); });
   p.copy(out + blocks.start(p.rank), in, p.n);
 }
 
 void direct_scatter(Planner& p, const Blocks& blocks) {
   if (p.rank != p.root) return p.receive(p.root, out, p.n);
-  for (int i = 1; i < p.size; p.pace(i++))
-    p.send(p.rank + i, in + blocks.start(p.wrap(p.rank + i)), blocks.count(p.wrap(p.rank + i)));
+  p.each_peer([&](int peer) { p.send(peer, in + blocks.start(peer), blocks.count(peer)); });
   p.copy(out, in + blocks.start(p.rank), p.n);
 }
 
 void direct_all_to_all(Planner& p, const Blocks& sent, const Blocks& received) {
-  for (int d = 1; d < p.size; p.pace(d++)) {
-    const int to = p.wrap(p.rank + d);
-    const int from = p.wrap(p.rank - d);
-    p.shift(d, in + sent.start(to), sent.count(to), out + received.start(from), received.count(from));
-  }
+  p.each_peer([&](int to) {
+    const int distance = to - p.rank;
+    const int from = p.wrap(p.rank - distance);
+    p.shift(distance, in + sent.start(to), sent.count(to), out + received.start(from), received.count(from));
+  });
   p.copy(out + received.start(p.rank), in + sent.start(p.rank), sent.count(p.rank));
 }
 
@@ -60,12 +58,14 @@ void direct_reduce(Planner& p) {
   const std::size_t slice = 4 * p.shape.chunk_count * p.size;
   for (std::size_t start = 0; start < p.n; start += slice) {
     const Blocks blocks(std::min(slice, p.n - start), p.size);
-    if (p.rank != p.root) p.need_scratch(blocks.count(p.rank));
-    direct_reduce_scatter(p, pieces_of(blocks, out + start),
-                          p.rank == p.root ? out + start + blocks.start(p.rank) : scratch);
-    if (p.rank != p.root) p.send(p.root, scratch, blocks.count(p.rank));
-    for (int i = 1; i < p.size && p.rank == p.root; p.pace(i++)) {
-      p.receive(p.rank + i, out + start + blocks.start(p.wrap(p.rank + i)), blocks.count(p.wrap(p.rank + i)));
+    const Place data = out + start;
+    if (p.rank == p.root) {
+      direct_reduce_scatter(p, pieces_of(blocks, data), data + blocks.start(p.rank));
+      p.each_peer([&](int peer) { p.receive(peer, data + blocks.start(peer), blocks.count(peer)); });
+    } else {
+      p.need_scratch(blocks.count(p.rank));
+      direct_reduce_scatter(p, pieces_of(blocks, data), scratch);
+      p.send(p.root, scratch, blocks.count(p.rank));
     }
     p.end_round();
   }

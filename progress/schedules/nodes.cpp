@@ -13,11 +13,11 @@ namespace {
 struct Slice {
   std::size_t start;
   std::size_t count;
-  std::size_t turn;  ///< Tells apart the three that can be under way.
+  std::size_t buffer;  ///< 0, 1 or 2: three slices can be under way, and each needs room of its own.
 };
 using Stage = std::function<void(Slice)>;
 
-/// One rank's two groups.
+/// The two groups that a rank works in: its node, and the carriers of its number on all the nodes.
 struct Layers {
   /// With a `root`, the groups are rooted there, or else at their first members.
   explicit Layers(const Planner& p, int root = -1)
@@ -27,14 +27,16 @@ struct Layers {
         carriers(placement.fewest),
         local(p.among(placement.on(node), placement.index_of(p.rank),
                       root >= 0 && node == root_node ? placement.index_of(root) : 0)),
-        peers(carriers_numbered(local.rank % carriers, p.schedule.steps.get_allocator())),
+        peers(carriers_numbered(own_carrier())),
         across(p.among(peers, node, root_node, placement.starts)) {}
 
-  [[nodiscard]] std::pmr::vector<int> carriers_numbered(int number, std::pmr::polymorphic_allocator<> memory) const {
-    std::pmr::vector<int> ranks(placement.nodes(), memory);
+  [[nodiscard]] std::pmr::vector<int> carriers_numbered(int number) const {
+    std::pmr::vector<int> ranks(placement.nodes(), local.memory());
     for (int each = 0; each < placement.nodes(); ++each) ranks[each] = placement.on(each)[number];
     return ranks;
   }
+  /// The carrier on this node that serves this rank.
+  [[nodiscard]] int own_carrier() const { return local.rank % carriers; }
   [[nodiscard]] bool carries() const { return local.rank < carriers; }
   /// Whether this node's sum is a partial result in the wide type. One rank's data is not, nor is the only node's sum.
   [[nodiscard]] bool has_wide_sums() const { return local.widens() && local.size > 1 && across.size > 1; }
@@ -47,6 +49,8 @@ struct Layers {
   [[nodiscard]] Blocks cut(std::size_t count, int parts) const {
     return Blocks::of_width(count, aligned(count, parts));
   }
+  /// A slice, cut into one share for each carrier.
+  [[nodiscard]] Blocks shares(Slice slice) const { return cut(slice.count, carriers); }
   /// With many ranks a slice grows, so that its smallest pieces are still worth a message.
   [[nodiscard]] std::size_t slice_count(int pieces) const { return local.shape.chunk_count * std::max(4, pieces / 16); }
   [[nodiscard]] std::size_t slice_count() const { return slice_count(carriers * placement.nodes()); }
@@ -65,14 +69,16 @@ struct Layers {
     std::size_t first = round;
     // The link idles during the first slice's first stage and the last one's last, so slices at both ends are short.
     const std::size_t shortest = count > 2 * width ? (width + 3) / 4 : width;
-    for (Slice slice{}; slice.start < count;
-         slice = {slice.start + slice.count, 0, (slice.turn + 1) % 3}, first += period) {
+    for (Slice slice{}; slice.start < count;) {
       const std::size_t rest = count - slice.start;
       slice.count = std::min({width, rest, aligned(std::max(std::min(slice.start, rest / 2), shortest), 1)});
       for (std::size_t stage = 0; stage < stages.size(); ++stage) {
         round = first + stage * period;
         if (stage != 1 || carries()) stages.at(stage)(slice);
       }
+      slice.start += slice.count;
+      slice.buffer = (slice.buffer + 1) % 3;
+      first += period;
     }
     round = first + 2 * period;
   }
@@ -98,13 +104,16 @@ void reduce_own_block(Planner& group, const Blocks& blocks, Place data, Place re
 
 }  // namespace
 
-/// One rank of each node crosses the links. With a count of 0 it is a barrier.
+/// Most schedules below end with it, since their data alone would not carry word from every rank to every rank.
+void nodes_barrier(Planner& p) { nodes_small_broadcast(p, 0); }
+
+/// One rank of each node crosses the links.
 void nodes_small_broadcast(Planner& p, std::size_t count) {
   Layers layers(p, p.root);
   bruck_barrier(layers.local);
   p.end_round();
   if (layers.local.position == 0) {
-    std::pmr::vector<int> leaders = layers.carriers_numbered(0, p.schedule.steps.get_allocator());
+    std::pmr::vector<int> leaders = layers.carriers_numbered(0);
     leaders[layers.root_node] = p.root;
     Planner across = p.among(leaders, layers.node, layers.root_node);
     tree_broadcast(across, out, count);
@@ -126,23 +135,21 @@ void nodes_all_reduce(Planner& p) {
   Layers layers(p);
   const std::size_t width = layers.slice_count();
   const std::size_t room = layers.aligned(std::min(width, p.n), layers.carriers);
-  const auto share_of = [&](Slice slice) {
-    return out + slice.start + layers.cut(slice.count, layers.carriers).start(layers.local.rank);
-  };
+  const auto share_of = [&](Slice slice) { return out + slice.start + layers.shares(slice).start(layers.local.rank); };
   const auto node_sums_of = [&](Slice slice) {
-    return layers.has_wide_sums() ? wide + slice.turn * room : share_of(slice);
+    return layers.has_wide_sums() ? wide + slice.buffer * room : share_of(slice);
   };
   const auto within = [&](Slice slice) {
-    reduce_own_block(layers.local, layers.cut(slice.count, layers.carriers), out + slice.start, node_sums_of(slice));
+    reduce_own_block(layers.local, layers.shares(slice), out + slice.start, node_sums_of(slice));
   };
   const auto between = [&](Slice slice) {
-    const std::size_t share = layers.cut(slice.count, layers.carriers).count(layers.local.rank);
+    const std::size_t share = layers.shares(slice).count(layers.local.rank);
     const Blocks blocks = layers.cut(share, layers.across.size);
     reduce_own_block(layers.across, blocks, node_sums_of(slice), share_of(slice) + blocks.start(layers.node));
     bruck_all_gather(layers.across, pieces_of(blocks, share_of(slice)));
   };
   const auto spread = [&](Slice slice) {
-    bruck_all_gather(layers.local, pieces_of(layers.cut(slice.count, layers.carriers), out + slice.start));
+    bruck_all_gather(layers.local, pieces_of(layers.shares(slice), out + slice.start));
   };
   layers.pipeline(p.n, width, {within, between, spread});
 }
@@ -154,19 +161,18 @@ void nodes_broadcast(Planner& p) {
   Planner& across = layers.across;
   const bool at_root = layers.node == layers.root_node;
   const auto deal = [&](Planner& group, int peer, Place part, std::size_t count) {
-    if (group.position == 0 && peer != group.rank) group.send(peer, part, count);
-    if (group.position != 0 && peer == group.rank) group.receive(group.root, part, count);
+    if (peer != group.root) group.move(group.root, part, peer, part, count);
     group.end_round();
   };
   const auto to_carriers = [&](Slice slice) {
-    const Blocks shares = layers.cut(slice.count, layers.carriers);
+    const Blocks shares = layers.shares(slice);
     for (int carrier = 0; at_root && carrier < layers.carriers; ++carrier)
       deal(local, carrier, out + slice.start + shares.start(carrier), shares.count(carrier));
   };
   std::pmr::vector<int> others = layers.peers;
   std::rotate(others.begin(), others.begin() + layers.root_node, others.end());
   const auto between = [&](Slice slice) {
-    const Blocks shares = layers.cut(slice.count, layers.carriers);
+    const Blocks shares = layers.shares(slice);
     const Place own = out + slice.start + shares.start(local.rank);
     const Blocks parts = layers.cut(shares.count(local.rank), across.size - 1);
     for (int i = 0; i + 1 < across.size; ++i)
@@ -176,10 +182,11 @@ void nodes_broadcast(Planner& p) {
     bruck_all_gather(rest, pieces_of(parts, own));
   };
   const auto spread = [&](Slice slice) {
-    bruck_all_gather(local, pieces_of(layers.cut(slice.count, layers.carriers), out + slice.start), nullptr,
-                     at_root ? local.root : -1);
+    bruck_all_gather(local, pieces_of(layers.shares(slice), out + slice.start),
+                     {.complete_rank = at_root ? local.root : -1});
   };
   layers.pipeline(p.n, layers.slice_count(), {to_carriers, between, spread});
+  nodes_barrier(p);
 }
 
 /// Only the root's data may change, so the sums are made in scratch.
@@ -190,36 +197,29 @@ void nodes_reduce(Planner& p) {
   if (layers.carries()) p.need_scratch(3 * room);
   const Place node_sums = layers.has_wide_sums() ? wide : scratch;
   const auto within = [&](Slice slice) {
-    direct_reduce_scatter(layers.local, pieces_of(layers.cut(slice.count, layers.carriers), out + slice.start),
-                          node_sums + slice.turn * room);
+    direct_reduce_scatter(layers.local, pieces_of(layers.shares(slice), out + slice.start),
+                          node_sums + slice.buffer * room);
   };
   const auto between = [&](Slice slice) {
-    const std::size_t share = layers.cut(slice.count, layers.carriers).count(layers.local.rank);
+    const std::size_t share = layers.shares(slice).count(layers.local.rank);
     const Blocks blocks = layers.cut(share, layers.across.size);
-    reduce_own_block(layers.across, blocks, node_sums + slice.turn * room,
-                     scratch + slice.turn * room + blocks.start(layers.node));
+    reduce_own_block(layers.across, blocks, node_sums + slice.buffer * room,
+                     scratch + slice.buffer * room + blocks.start(layers.node));
   };
   const auto to_root = [&](Slice slice) {
-    const Blocks shares = layers.cut(slice.count, layers.carriers);
-    for (int node = 0, nth = 0; node < layers.across.size; ++node) {
-      for (int carrier = 0; carrier < layers.carriers; ++carrier, p.pace(++nth)) {
+    const Blocks shares = layers.shares(slice);
+    for (int node = 0; node < layers.across.size; ++node) {
+      for (int carrier = 0; carrier < layers.carriers; ++carrier) {
         const Blocks blocks = layers.cut(shares.count(carrier), layers.across.size);
-        if (blocks.count(node) == 0) continue;
-        const int owner = layers.placement.on(node)[carrier];
-        const Place from = scratch + slice.turn * room + blocks.start(node);
+        const Place from = scratch + slice.buffer * room + blocks.start(node);
         const Place to = out + slice.start + shares.start(carrier) + blocks.start(node);
-        if (p.rank == owner) {
-          if (p.rank == p.root) {
-            p.copy(to, from, blocks.count(node));
-          } else {
-            p.send(p.root, from, blocks.count(node));
-          }
-        }
-        if (p.rank == p.root && owner != p.root) p.receive(owner, to, blocks.count(node));
+        if (blocks.count(node) > 0) p.move(layers.placement.on(node)[carrier], from, p.root, to, blocks.count(node));
+        p.pace(node * layers.carriers + carrier + 1);
       }
     }
   };
   layers.pipeline(p.n, width, {within, between, to_root});
+  nodes_barrier(p);
 }
 
 void nodes_reduce_scatter(Planner& p) {
@@ -227,12 +227,12 @@ void nodes_reduce_scatter(Planner& p) {
   Planner& local = layers.local;
   const int nodes = layers.across.size;
   const std::size_t width = std::min(layers.aligned(layers.slice_count(p.size), p.size), p.n);
-  std::pmr::vector<std::size_t> served(nodes, p.schedule.steps.get_allocator());
+  std::pmr::vector<std::size_t> served(nodes, p.memory());
   for (int node = 0; node < nodes; ++node) layers.each_served(node, local.rank, [&](int, int) { ++served[node]; });
-  const Blocks ranks(served, p.schedule.steps.get_allocator().resource());
+  const Blocks ranks = p.counted_blocks(served);
   const std::size_t room = ranks.start(nodes) * width;
   p.need_scratch(3 * room);
-  const auto offset_of = [&](Slice slice, int node) { return slice.turn * room + ranks.start(node) * slice.count; };
+  const auto offset_of = [&](Slice slice, int node) { return slice.buffer * room + ranks.start(node) * slice.count; };
   const Place node_sums = layers.has_wide_sums() ? wide : scratch;
 
   const auto within = [&](Slice slice) {
@@ -249,21 +249,14 @@ void nodes_reduce_scatter(Planner& p) {
     if (nodes > 1) direct_reduce_scatter(layers.across, source, scratch + offset_of(slice, layers.node));
   };
   const auto hand_out = [&](Slice slice) {
-    const int carrier = local.rank % layers.carriers;
-    layers.each_served(layers.node, carrier, [&](int /*rank*/, int index) {
+    layers.each_served(layers.node, layers.own_carrier(), [&](int /*rank*/, int index) {
       const Place from = scratch + offset_of(slice, layers.node) + index / layers.carriers * slice.count;
-      if (local.rank == carrier) {
-        if (index == carrier) {
-          local.copy(out + slice.start, from, slice.count);
-        } else {
-          local.send(index, from, slice.count);
-        }
-      }
-      if (local.rank == index && index != carrier) local.receive(carrier, out + slice.start, slice.count);
+      local.move(layers.own_carrier(), from, index, out + slice.start, slice.count);
       p.end_round();
     });
   };
   layers.pipeline(p.n, width, {within, between, hand_out});
+  nodes_barrier(p);
 }
 
 void nodes_all_gather(Planner& p, const Blocks& blocks) {
@@ -280,18 +273,9 @@ void nodes_all_gather(Planner& p, const Blocks& blocks) {
   };
 
   const auto to_carriers = [&](Slice slice) {
-    const int carrier = local.rank % layers.carriers;
-    layers.each_served(layers.node, carrier, [&](int rank, int index) {
-      piece(slice, rank, [&](Place to, std::size_t count) {
-        if (local.rank == carrier) {
-          if (index == carrier) {
-            local.copy(to, in + slice.start, count);
-          } else {
-            local.receive(index, to, count);
-          }
-        }
-        if (local.rank == index && index != carrier) local.send(carrier, in + slice.start, count);
-      });
+    layers.each_served(layers.node, layers.own_carrier(), [&](int rank, int index) {
+      piece(slice, rank,
+            [&](Place to, std::size_t count) { local.move(index, in + slice.start, layers.own_carrier(), to, count); });
       p.end_round();
     });
   };
@@ -310,6 +294,7 @@ void nodes_all_gather(Planner& p, const Blocks& blocks) {
   // As many slices as even blocks would have, so that one long block does not make the schedule long.
   const std::size_t slices = std::max<std::size_t>(blocks.start(p.size) / layers.slice_count(p.size), 1);
   layers.pipeline(longest, layers.aligned(longest, slices), {to_carriers, between, spread});
+  nodes_barrier(p);
 }
 
 }  // namespace towline::schedules

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -19,8 +20,8 @@ struct Placement {
     for (const int node : node_of) ++sizes[node];
     for (const int size : sizes) starts.push_back(starts.back() + size);
     fewest = std::ranges::min(sizes);
-    for (int rank = static_cast<int>(hosts.size()) - 1; rank >= 0; --rank)
-      ranks[starts[node_of[rank]] + --sizes[node_of[rank]]] = rank;
+    std::iota(ranks.begin(), ranks.end(), 0);
+    std::ranges::stable_sort(ranks, {}, [this](int rank) { return node_of[rank]; });
   }
 
   [[nodiscard]] int nodes() const { return static_cast<int>(starts.size()) - 1; }
@@ -38,7 +39,7 @@ struct Placement {
   std::vector<int> node_of;
   std::vector<int> ranks;      ///< Node by node.
   std::vector<int> starts{0};  ///< Of each node in `ranks`, and the end.
-  int fewest = 0;              ///< Ranks on a node.
+  int fewest = 0;              ///< The ranks of the smallest node.
 };
 
 }  // namespace towline

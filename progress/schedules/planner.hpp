@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <optional>
 
 #include "progress/schedules/schedule.hpp"
 
@@ -59,10 +60,10 @@ struct Draft : Schedule {
 /// Writes one rank's steps among a group of ranks: the whole channel, or some of it. Peers are numbered within the
 /// group, modulo its size.
 struct Planner {
-  /// This rank is `own` among `members`, and `first` is their root.
-  [[nodiscard]] Planner among(std::span<const int> members, int own, int first = 0,
-                              std::span<const int> weighed = {}) const {
-    return {shape, schedule, members, weighed, own, static_cast<int>(members.size()), first};
+  /// A planner for some of the ranks. This rank is `members[own]`, and their root is `members[group_root]`.
+  [[nodiscard]] Planner among(std::span<const int> members, int own, int group_root = 0,
+                              std::span<const int> group_weights = {}) const {
+    return {shape, schedule, members, group_weights, own, static_cast<int>(members.size()), group_root};
   }
   /// For how many of the channel's ranks the data of these members stands.
   [[nodiscard]] int weight(int first, int length = 1) const {
@@ -71,6 +72,9 @@ struct Planner {
   [[nodiscard]] int wrap(int peer) const { return (peer % size + size) % size; }
 
   [[nodiscard]] bool widens() const { return shape.short_floats; }
+  [[nodiscard]] std::pmr::memory_resource* memory() const { return schedule.steps.get_allocator().resource(); }
+  [[nodiscard]] Blocks even_blocks() const { return {n * size, size}; }
+  [[nodiscard]] Blocks counted_blocks(std::span<const std::size_t> counts) const { return {counts, memory()}; }
 
   void add(Step step) {
     step.peer = ranks.empty() ? wrap(step.peer) : ranks[wrap(step.peer)];
@@ -80,10 +84,13 @@ struct Planner {
     }
     schedule.steps.push_back(step);
   }
-  void send(int peer, Place from, std::size_t count) { add({Step::Action::send, peer, count, from}); }
+  void send(int peer, Place from, std::size_t count) {
+    add({.action = Step::Action::send, .peer = peer, .count = count, .from = from});
+  }
   void receive(int peer, Place to, std::size_t count) {
     const bool is_wide = to.area == Area::wide;
-    add({Step::Action::receive, peer, count, {}, to, {.wide_second = is_wide, .wide_result = is_wide}});
+    const Shares shares{.wide_second = is_wide, .wide_result = is_wide};
+    add({.action = Step::Action::receive, .peer = peer, .count = count, .to = to, .shares = shares});
   }
   /// `from` stands for `mine` ranks so far, and the peer's message for `theirs`.
   void reduce(int peer, Place to, Place from, std::size_t count, int mine, int theirs) {
@@ -93,15 +100,28 @@ struct Planner {
                         .wide_first = from.area == Area::wide,
                         .wide_second = widens() && theirs > 1,
                         .wide_result = to.area == Area::wide};
-    add({Step::Action::reduce, peer, count, from, to, shares});
+    add({.action = Step::Action::reduce, .peer = peer, .count = count, .from = from, .to = to, .shares = shares});
   }
   void copy(Place to, Place from, std::size_t count) {
-    if (count > 0) add({Step::Action::copy, rank, count, from, to});
+    if (count > 0) add({.action = Step::Action::copy, .peer = rank, .count = count, .from = from, .to = to});
+  }
+  /// This rank's part, if it has one, in moving data from the member `sender` to the member `receiver`.
+  void move(int sender, Place from, int receiver, Place to, std::size_t count) {
+    if (rank == sender && rank == receiver) return copy(to, from, count);
+    if (rank == sender) send(receiver, from, count);
+    if (rank == receiver) receive(sender, to, count);
   }
   void end_round() { ++schedule.round; }
-  /// After the steps for the nth of many peers. It keeps the peers that have data in flight to a fixed number.
+  /// Call it after the steps for the nth of many peers. It ends rounds so that few peers have data in flight at once.
   void pace(int nth) {
     if (nth % 8 == 0) end_round();
+  }
+  /// Calls `steps_for(peer)` for every other member, starting after this one, and paces the rounds.
+  void each_peer(auto steps_for) {
+    for (int distance = 1; distance < size; ++distance) {
+      steps_for(wrap(rank + distance));
+      pace(distance);
+    }
   }
   void need_scratch(std::size_t count) { schedule.scratch_count = std::max(schedule.scratch_count, count); }
 
@@ -130,6 +150,12 @@ struct Planner {
   const std::size_t n = shape.count;
 };
 
+/// Where an all-gather's data is at the start, apart from each rank's block being in its place.
+struct GatherStart {
+  std::optional<Place> own_block{};  ///< Where to read this rank's block, while it is being copied to its place.
+  int complete_rank = -1;            ///< A rank that has all the blocks already.
+};
+
 // The algorithms. The first word of each is the name of its file.
 void tree_broadcast(Planner& p, Place data, std::size_t count);
 void tree_gather(Planner& p);
@@ -137,10 +163,10 @@ void tree_scatter(Planner& p);
 void tree_reduce(Planner& p);
 void doubling_reduce(Planner& p, Place source, Place result, std::size_t count);
 void bruck_barrier(Planner& p);
-void bruck_all_gather(Planner& p, const Pieces& pieces, const Place* own = nullptr, int full = -1);
+void bruck_all_gather(Planner& p, const Pieces& pieces, const GatherStart& start = {});
 void bruck_reduce_scatter(Planner& p, const Pieces& pieces);
 void bruck_all_to_all(Planner& p);
-void ring_gather(Planner& p, const Blocks& blocks, int own, Place first, int full = -1);
+void ring_gather(Planner& p, const Blocks& blocks, const GatherStart& start);
 void ring_all_reduce(Planner& p);
 void ring_broadcast(Planner& p);
 void direct_gather(Planner& p, const Blocks& blocks);
@@ -148,6 +174,7 @@ void direct_scatter(Planner& p, const Blocks& blocks);
 void direct_all_to_all(Planner& p, const Blocks& sent, const Blocks& received);
 void direct_reduce_scatter(Planner& p, const Pieces& source, Place result);
 void direct_reduce(Planner& p);
+void nodes_barrier(Planner& p);
 void nodes_small_broadcast(Planner& p, std::size_t count);
 void nodes_small_reduce(Planner& p, Place source, Place result, std::size_t count);
 void nodes_broadcast(Planner& p);

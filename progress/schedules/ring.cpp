@@ -4,14 +4,14 @@
 
 namespace towline::schedules {
 
-/// Passes the blocks of `out` round the ring. This rank starts with block `own`, which it reads from `first`. The
-/// rank `full`, if there is one, has all the blocks already.
-void ring_gather(Planner& p, const Blocks& blocks, int own, Place first, int full) {
+/// Passes the blocks of `out` round the ring.
+void ring_gather(Planner& p, const Blocks& blocks, const GatherStart& start) {
   for (int step = 0; step < p.size - 1; ++step) {
-    const int sent = p.wrap(own - step);
+    const int sent = p.wrap(p.rank - step);
     const int received = p.wrap(sent - 1);
-    p.shift(1, step == 0 ? first : out + blocks.start(sent), p.wrap(p.rank + 1) == full ? 0 : blocks.count(sent),
-            out + blocks.start(received), p.rank == full ? 0 : blocks.count(received));
+    const Place from = step == 0 && start.own_block ? *start.own_block : out + blocks.start(sent);
+    p.shift(1, from, p.wrap(p.rank + 1) == start.complete_rank ? 0 : blocks.count(sent), out + blocks.start(received),
+            p.rank == start.complete_rank ? 0 : blocks.count(received));
     p.end_round();
   }
 }
@@ -21,7 +21,7 @@ void ring_gather(Planner& p, const Blocks& blocks, int own, Place first, int ful
 void ring_all_reduce(Planner& p) {
   const Blocks blocks(p.n, p.size);
   const std::size_t longest = blocks.count(0);
-  const std::size_t most_cuts = std::max(4096 / p.size, 1);  // Which bounds the schedule's memory.
+  const std::size_t most_cuts = std::max(4096 / p.size, 1);  // The limit bounds the schedule's memory.
   const std::size_t cuts =
       p.shape.cached_count > 0 ? std::clamp<std::size_t>(longest / p.shape.cached_count, 1, most_cuts) : 1;
   const std::size_t width = ((longest + cuts - 1) / cuts + 63) / 64 * 64;  // Whole cache lines, whatever the type.
@@ -50,12 +50,10 @@ void ring_all_reduce(Planner& p) {
 
 void ring_broadcast(Planner& p) {
   const Blocks blocks(p.n, p.size);
-  for (int i = 1; i < p.size && p.rank == p.root; p.pace(i++)) {
-    p.send(p.rank + i, out + blocks.start(p.wrap(p.rank + i)), blocks.count(p.wrap(p.rank + i)));
-  }
+  if (p.rank == p.root) p.each_peer([&](int peer) { p.send(peer, out + blocks.start(peer), blocks.count(peer)); });
   if (p.rank != p.root) p.receive(p.root, out + blocks.start(p.rank), blocks.count(p.rank));
   p.end_round();
-  ring_gather(p, blocks, p.rank, out + blocks.start(p.rank), p.root);
+  ring_gather(p, blocks, {.complete_rank = p.root});
 }
 
 }  // namespace towline::schedules

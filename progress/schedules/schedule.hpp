@@ -59,11 +59,10 @@ struct Shape {
   std::span<const std::size_t> out_counts{};
   std::size_t small_count = 0;  ///< `Config::small_collective_bytes` in elements.
   std::size_t chunk_count = 1;  ///< `Config::chunk_bytes` in elements.
-  /// How much a rank can keep in its cache from one round to the next, or 0 if short rounds do not pay. It changes no
-  /// bit.
+  /// How much a rank can keep in its cache between rounds, or 0 if short rounds do not pay. Results are the same.
   std::size_t cached_count = 0;
   const Placement* placement = nullptr;  ///< Null unless `Config::node_aware`.
-  /// It adds or multiplies 16-bit floats. Every result that stands for several ranks, but not for all, is then wide.
+  /// Whether the call adds or multiplies 16-bit floats. Results for several ranks, but not for all, are then `float`.
   bool short_floats = false;
 };
 

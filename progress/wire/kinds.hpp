@@ -16,21 +16,22 @@ enum class Family : std::uint8_t { unknown, send, receive, collective, mpi_call,
 /// How a call's `in` or `out` is divided. Where a call has a root, only the root has the divided buffer.
 enum class Layout : std::uint8_t { none, whole, even, counted };
 
-/// All that sets one kind of operation apart, but for its schedule.
+/// What the argument checks, the reports and the parser know of one kind of operation.
 struct KindRow {
-  static constexpr std::uint8_t rooted = 1, reducing = 2;
+  enum Trait : std::uint8_t { plain = 0, rooted = 1, reducing = 2 };  ///< Whether it takes a root, and an `Op`.
 
   Kind kind{};
   std::string_view name{};
   Family family = Family::unknown;
   Layout in = Layout::none;
   Layout out = Layout::none;
-  std::uint8_t traits = 0;
+  std::uint8_t traits = plain;
 };
 
 inline constexpr auto kind_rows = [] {
   using enum Layout;
-  constexpr std::uint8_t rooted = KindRow::rooted, reducing = KindRow::reducing;
+  using enum KindRow::Trait;
+#define TOWLINE_ROW(name, in, out, traits) {Kind::name, #name, Family::collective, in, out, traits},
   return std::to_array<KindRow>({
       {Kind::send, "send", Family::send, whole, none},
       {Kind::recv, "recv", Family::receive, none, whole},
@@ -40,20 +41,9 @@ inline constexpr auto kind_rows = [] {
       {Kind::abort, "abort", Family::control},
       {Kind::close, "close", Family::control},
       {Kind::forget, "forget", Family::control},
-      {Kind::barrier, "barrier", Family::collective},
-      {Kind::broadcast, "broadcast", Family::collective, none, whole, rooted},
-      {Kind::all_reduce, "all_reduce", Family::collective, none, whole, reducing},
-      {Kind::reduce, "reduce", Family::collective, none, whole, rooted | reducing},
-      {Kind::gather, "gather", Family::collective, whole, even, rooted},
-      {Kind::scatter, "scatter", Family::collective, even, whole, rooted},
-      {Kind::all_gather, "all_gather", Family::collective, whole, even},
-      {Kind::reduce_scatter, "reduce_scatter", Family::collective, even, whole, reducing},
-      {Kind::all_to_all, "all_to_all", Family::collective, even, even},
-      {Kind::gather_v, "gather_v", Family::collective, whole, counted, rooted},
-      {Kind::scatter_v, "scatter_v", Family::collective, counted, whole, rooted},
-      {Kind::all_gather_v, "all_gather_v", Family::collective, whole, counted},
-      {Kind::all_to_all_v, "all_to_all_v", Family::collective, counted, counted},
+      TOWLINE_COLLECTIVES(TOWLINE_ROW)  // The table is in towline/detail/call.hpp.
   });
+#undef TOWLINE_ROW
 }();
 
 inline constexpr auto rows_by_kind = [] {

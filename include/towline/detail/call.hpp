@@ -8,29 +8,37 @@
 
 namespace towline::detail {
 
-/// Each has a row in the library's table of kinds.
+/// The one list of collectives: the name, the `Layout` of `in` and of `out`, and the traits. It makes the enumerators
+/// below, the rows of the library's table of kinds, and the calls of the planning functions, `plan_<name>`.
+// clang-format off
+#define TOWLINE_COLLECTIVES(X)                           \
+  X(barrier,        none,    none,    plain)             \
+  X(broadcast,      none,    whole,   rooted)            \
+  X(all_reduce,     none,    whole,   reducing)          \
+  X(reduce,         none,    whole,   rooted | reducing) \
+  X(gather,         whole,   even,    rooted)            \
+  X(scatter,        even,    whole,   rooted)            \
+  X(all_gather,     whole,   even,    plain)             \
+  X(reduce_scatter, even,    whole,   reducing)          \
+  X(all_to_all,     even,    even,    plain)             \
+  X(gather_v,       whole,   counted, rooted)            \
+  X(scatter_v,      counted, whole,   rooted)            \
+  X(all_gather_v,   whole,   counted, plain)             \
+  X(all_to_all_v,   counted, counted, plain)
+// clang-format on
+
 enum class Kind : std::uint8_t {
   send,
   recv,
   recv_message,
   mpi_call,
-  inspect,  ///< `Runtime::pending` at work.
+  inspect,  ///< A look at the engine, as for `Runtime::pending`.
   abort,
   close,
   forget,  ///< The last handle of a closed channel is gone.
-  barrier,
-  broadcast,
-  all_reduce,
-  reduce,
-  gather,
-  scatter,
-  all_gather,
-  reduce_scatter,
-  all_to_all,
-  gather_v,
-  scatter_v,
-  all_gather_v,
-  all_to_all_v,
+#define TOWLINE_ENUMERATOR(name, ...) name,
+  TOWLINE_COLLECTIVES(TOWLINE_ENUMERATOR)
+#undef TOWLINE_ENUMERATOR
 };
 
 /// The arguments of any operation, unchecked and with their types erased.
