@@ -19,66 +19,80 @@ std::vector<Benchmark> catalogue() {
   Settings collective_sweep = sweep;
   collective_sweep.link_gbits = 0;
   std::vector<Benchmark> all{
-      {"overlap",
-       "How much of an all-reduce hides behind compute",
-       overlap,
-       false,
-       {.sizes = {32 * mib}, .compute = 1, .rounds = 3}},
-      {"idle", "The CPU that a waiting or idle rank uses", idle, true, {.seconds = 1, .rounds = 3}},
-      {"latency",
-       "One-way latency, beside its floor",
-       latency,
-       true,
-       {.sizes = {8, kib, 64 * kib}, .seconds = 0.02, .rounds = 9}},
-      {"rate",
-       "Small messages a second, from several threads",
-       rate,
-       true,
-       {.threads = {1, 4, 16}, .window = 64, .seconds = 0.15}},
-      {"bandwidth", "Point-to-point bandwidth", bandwidth, true, windowed},
-      {"fairness", "A small message beside a large transfer", fairness, true, {.sizes = {gib}, .rounds = 3}},
-      {"in_flight",
-       "Many small all-reduces at once",
-       in_flight,
-       false,
-       {.sizes = {256}, .counts = {1000}, .seconds = 0.05, .rounds = 9}},
-      {"buckets",
-       "How soon the first of many all-reduces is ready",
-       buckets,
-       false,
-       {.sizes = {2 * mib}, .counts = {16}, .rounds = 3}},
-      {"chain",
-       "Dependent collectives, chained against waited for",
-       chain,
-       false,
-       {.sizes = {4, 4096, mib}, .counts = {10, 1000, 100'000}, .seconds = 0.05, .rounds = 7}},
-      {"matching", "Receives matched in reverse, against in order", matching, true, {.counts = {10'000, 100'000}}},
-      {"steady",
-       "Allocations per small message, and extra memory by size",
-       steady,
-       true,
-       {.sizes = {mib, 16 * mib, 256 * mib}, .counts = {100'000}, .window = 64, .rounds = 3}},
-      {"scale",
-       "Time and memory with very many operations or channels",
-       scale,
-       true,
-       {.counts = {100'000, 1'000'000}, .channels = {10'000, 100'000}, .rounds = 1}},
-      {"collectives",
-       "All of the following",
-       [](const Contest& contest) {
-         for (const std::string& name : collective_names()) collective(contest, name);
-       },
-       false,
-       {.sizes = {kib, 4 * mib, 16 * mib}, .seconds = 0.02, .link_gbits = 0}},
+      {.name = "overlap",
+       .summary = "How much of an all-reduce hides behind compute",
+       .run = overlap,
+       .settings = {.sizes = {32 * mib}, .compute = 1, .rounds = 3}},
+      {.name = "idle",
+       .summary = "The CPU that a waiting or idle rank uses",
+       .run = idle,
+       .needs_pairs = true,
+       .settings = {.seconds = 1, .rounds = 3}},
+      {.name = "latency",
+       .summary = "One-way latency, beside its floor",
+       .run = latency,
+       .needs_pairs = true,
+       .settings = {.sizes = {8, kib, 64 * kib}, .seconds = 0.02, .rounds = 9}},
+      {.name = "rate",
+       .summary = "Small messages a second, from several threads",
+       .run = rate,
+       .needs_pairs = true,
+       .settings = {.threads = {1, 4, 16}, .window = 64, .seconds = 0.15}},
+      {.name = "bandwidth",
+       .summary = "Point-to-point bandwidth",
+       .run = bandwidth,
+       .needs_pairs = true,
+       .settings = windowed},
+      {.name = "fairness",
+       .summary = "A small message beside a large transfer",
+       .run = fairness,
+       .needs_pairs = true,
+       .settings = {.sizes = {gib}, .rounds = 3}},
+      {.name = "in_flight",
+       .summary = "Many small all-reduces at once",
+       .run = in_flight,
+       .settings = {.sizes = {256}, .counts = {1000}, .seconds = 0.05, .rounds = 9}},
+      {.name = "buckets",
+       .summary = "How soon the first of many all-reduces is ready",
+       .run = buckets,
+       .settings = {.sizes = {2 * mib}, .counts = {16}, .rounds = 3}},
+      {.name = "chain",
+       .summary = "Dependent collectives, chained against waited for",
+       .run = chain,
+       .settings = {.sizes = {4, 4096, mib}, .counts = {10, 1000, 100'000}, .seconds = 0.05, .rounds = 7}},
+      {.name = "matching",
+       .summary = "Receives matched in reverse, against in order",
+       .run = matching,
+       .needs_pairs = true,
+       .settings = {.counts = {10'000, 100'000}}},
+      {.name = "steady",
+       .summary = "Allocations per small message, and extra memory by size",
+       .run = steady,
+       .needs_pairs = true,
+       .settings = {.sizes = {mib, 16 * mib, 256 * mib}, .counts = {100'000}, .window = 64, .rounds = 3}},
+      {.name = "scale",
+       .summary = "Time and memory with very many operations or channels",
+       .run = scale,
+       .needs_pairs = true,
+       .settings = {.counts = {100'000, 1'000'000}, .channels = {10'000, 100'000}, .rounds = 1}},
+      {.name = "collectives",
+       .summary = "All of the following",
+       .run =
+           [](const Contest& contest) {
+             for (const std::string& name : collective_names()) collective(contest, name);
+           },
+       .settings = {.sizes = {kib, 4 * mib, 16 * mib}, .seconds = 0.02, .link_gbits = 0}},
   };
   for (const std::string& name : collective_names()) {
-    all.push_back({name, "Beside MPI's blocking and nonblocking calls",
-                   [name](const Contest& contest) { collective(contest, name); }, false, collective_sweep});
+    all.push_back({.name = name,
+                   .summary = "Beside MPI's blocking and nonblocking calls",
+                   .run = [name](const Contest& contest) { collective(contest, name); },
+                   .settings = collective_sweep});
   }
 #ifdef BENCH_WITH_NVCC
-  const auto on_device = [&](const char* name, const char* summary, void (*run)(const Contest&), bool needs_pairs,
-                             const Settings& settings) {
-    all.push_back({name, summary, run, needs_pairs, settings, device::select});
+  const auto on_device = [&](Benchmark benchmark) {
+    benchmark.prepare = device::select;
+    all.push_back(std::move(benchmark));
   };
   const Settings device_sweep{.sizes = {mib, 16 * mib, 256 * mib}, .seconds = 0.05, .rounds = 3, .cuda_aware = false};
   const auto everything = [](const Contest& contest) {
@@ -86,13 +100,28 @@ std::vector<Benchmark> catalogue() {
   };
   Settings with_compute = device_sweep;
   with_compute.compute = 1;
-  on_device("device", "All of the following, on a GPU", everything, true, with_compute);
-  on_device("device_overlap", "Overlap with a kernel", device::overlap, false,
-            {.sizes = {256 * mib}, .compute = 1, .rounds = 3, .cuda_aware = false});
-  on_device("device_bandwidth", "Beside staging by hand", device::bandwidth, true, device_sweep);
-  on_device("device_all_reduce", "Beside staging by hand", device::all_reduce, false, device_sweep);
-  on_device("device_submit", "The time that a call takes", device::submit, false,
-            {.sizes = device_sweep.sizes, .rounds = 3});
+  on_device({.name = "device",
+             .summary = "All of the following, on a GPU",
+             .run = everything,
+             .needs_pairs = true,
+             .settings = with_compute});
+  on_device({.name = "device_overlap",
+             .summary = "Overlap with a kernel",
+             .run = device::overlap,
+             .settings = {.sizes = {256 * mib}, .compute = 1, .rounds = 3, .cuda_aware = false}});
+  on_device({.name = "device_bandwidth",
+             .summary = "Beside staging by hand",
+             .run = device::bandwidth,
+             .needs_pairs = true,
+             .settings = device_sweep});
+  on_device({.name = "device_all_reduce",
+             .summary = "Beside staging by hand",
+             .run = device::all_reduce,
+             .settings = device_sweep});
+  on_device({.name = "device_submit",
+             .summary = "The time that a call takes",
+             .run = device::submit,
+             .settings = {.sizes = device_sweep.sizes, .rounds = 3}});
 #endif
   return all;
 }

@@ -74,7 +74,8 @@ Report::Report(const Job& job, const std::optional<std::string>& csv) : ranks_(j
   double shortest_sleep = shortest_sleep_seconds();
   check(MPI_Allreduce(MPI_IN_PLACE, &shortest_sleep, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD));
   if (job.rank() != 0) return;
-  tables_ = notes_ = stdout;
+  tables_ = stdout;
+  notes_ = stdout;
   if (csv && csv->empty()) {
     csv_ = stdout;
     tables_ = nullptr;

@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 
 /// A rank that waits for a frozen one answers after half a second.
 constexpr Time ask_the_others_after = 700ms;
-constexpr Time patience = 1700ms;
+constexpr Time answer_timeout = 1700ms;
 constexpr int most_ranks = 1 << 20;
 
 bool descends_from(int pid, int ancestor) {
@@ -28,9 +28,9 @@ bool descends_from(int pid, int ancestor) {
   return pid == ancestor;
 }
 
-/// One rank, and what it has said so far.
-struct Call {
-  enum class Stage : std::uint8_t { unasked, reading, mute, gone };
+/// The connection to one rank, and the bytes that have come so far.
+struct Connection {
+  enum class Stage : std::uint8_t { unasked, reading, closed, gone };
 
   void connect_to(const StatusAddress& address) {
     socket = open_status_socket();
@@ -42,13 +42,13 @@ struct Call {
     }
   }
 
-  /// Returns whether it has said all.
+  /// Returns whether the connection has ended.
   bool read_more() {
     std::array<char, 1 << 16> buffer{};
     const ssize_t count = read(socket.get(), buffer.data(), buffer.size());
     if (count > 0) bytes.append(buffer.data(), count);
     if (count > 0 || (count < 0 && (errno == EAGAIN || errno == EINTR))) return false;
-    stage = count == 0 ? Stage::mute : Stage::gone;
+    stage = count == 0 ? Stage::closed : Stage::gone;
     return true;
   }
 
@@ -57,16 +57,16 @@ struct Call {
   std::string bytes;
 };
 
-std::optional<Picture> picture_of_silence(const Job& job, std::span<const Call> calls) {
+std::optional<Picture> picture_of_silence(const Job& job, std::span<const Connection> connections) {
   std::array<char, HOST_NAME_MAX + 1> host{};
   if (gethostname(host.data(), host.size() - 1) != 0) host = {};
   std::vector<ProcessId> processes(job.front().ranks);
   std::vector<Reply> replies(processes.size(), {Standing::unasked});
   bool any = false;
   for (std::size_t i = 0; i < job.size(); ++i) {
-    Call again;
+    Connection again;
     again.connect_to(job[i]);
-    if (calls[i].stage == Call::Stage::gone || again.stage == Call::Stage::gone) continue;
+    if (connections[i].stage == Connection::Stage::gone || again.stage == Connection::Stage::gone) continue;
     processes[job[i].rank] = {host.data(), job[i].pid};
     replies[job[i].rank].standing = Standing::silent;
     any = true;
@@ -100,31 +100,32 @@ std::vector<Job> find_jobs(std::optional<int> pid) {
 }
 
 std::optional<Picture> ask(const Job& job) {
-  using Stage = Call::Stage;
+  using Stage = Connection::Stage;
   if (job.front().protocol != protocol_version) {
-    Call call;
-    call.connect_to(job.front());
-    if (call.stage != Stage::reading) return std::nullopt;
+    Connection connection;
+    connection.connect_to(job.front());
+    if (connection.stage != Stage::reading) return std::nullopt;
     throw std::runtime_error(
         fmt::format("process {} runs another version of Towline: use that version's towline-status", job.front().pid));
   }
-  std::vector<Call> calls(job.size());
-  const auto pending = [](const Call& call) { return call.stage <= Stage::reading; };
+  std::vector<Connection> connections(job.size());
+  const auto pending = [](const Connection& connection) { return connection.stage <= Stage::reading; };
   const Time start = steady_now();
-  for (Time waited{}; waited < patience && std::ranges::any_of(calls, pending); waited = steady_now() - start) {
-    const bool all = waited >= ask_the_others_after || !pending(calls.front());
+  for (Time waited{}; waited < answer_timeout && std::ranges::any_of(connections, pending);
+       waited = steady_now() - start) {
+    const bool all = waited >= ask_the_others_after || !pending(connections.front());
     std::vector<pollfd> watched;
-    for (std::size_t i = 0; i < (all ? calls.size() : 1); ++i) {
-      if (calls[i].stage == Stage::unasked) calls[i].connect_to(job[i]);
-      watched.push_back({calls[i].stage == Stage::reading ? calls[i].socket.get() : -1, POLLIN, 0});
+    for (std::size_t i = 0; i < (all ? connections.size() : 1); ++i) {
+      if (connections[i].stage == Stage::unasked) connections[i].connect_to(job[i]);
+      watched.push_back({connections[i].stage == Stage::reading ? connections[i].socket.get() : -1, POLLIN, 0});
     }
     if (poll(watched.data(), watched.size(), 20) <= 0) continue;
     for (std::size_t i = 0; i < watched.size(); ++i) {
-      if (watched[i].revents == 0 || !calls[i].read_more()) continue;
-      if (std::optional<Picture> picture = unpack_picture(calls[i].bytes)) return picture;
+      if (watched[i].revents == 0 || !connections[i].read_more()) continue;
+      if (std::optional<Picture> picture = unpack_picture(connections[i].bytes)) return picture;
     }
   }
-  return picture_of_silence(job, calls);
+  return picture_of_silence(job, connections);
 }
 
 }  // namespace towline::status

@@ -137,7 +137,11 @@ int main(int argc, char** argv) {
     probe = true;
   }
   try {
-    probe ? info::probe_direct() : info::describe_job();
+    if (probe) {
+      info::probe_direct();
+    } else {
+      info::describe_job();
+    }
   } catch (const std::exception& error) {
     std::fprintf(stderr, "towline-info: %s\n", error.what());
     return 1;

@@ -12,7 +12,7 @@ namespace towline {
 
 }  // namespace towline
 
-/// Holds in every build, since going on could give a wrong value. Costly checks belong in `Engine::audit`, and what a
+/// Checked in every build, since going on could give a wrong value. Costly checks belong in `Engine::audit`, and what a
 /// peer or a program can get wrong needs an error of its own.
 #define TOWLINE_ASSERT(...) \
   ((__VA_ARGS__) ? void() : ::towline::assertion_failed(#__VA_ARGS__, __FILE_NAME__, __LINE__))

@@ -5,13 +5,12 @@
 #include <atomic>
 #include <cstdlib>
 
-// Exit handlers and the destructors of statics run newest first, so none that is registered ahead of time is sure to be
-// the first. But `exit` destroys its caller's thread-locals before any of them, and a handler that is registered then
-// is.
+// Runs a handler before all others at exit. Exit handlers and the destructors of statics run newest first, so ours must
+// be registered last. `exit` destroys its caller's thread-locals before it runs any, so one of those registers it.
 namespace towline::exit_hook {
 
 using Handler = void (*)(int status, void* unused);
-/// It may be called many times, at any point of the exit. It publishes nothing.
+/// The handler may be called many times, at any point of the exit. The atomic publishes nothing.
 inline constinit std::atomic<Handler> handler{nullptr};
 
 /// Puts `handler` first, should this thread call `exit`.

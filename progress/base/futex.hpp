@@ -16,7 +16,7 @@ namespace towline::futex {
 
 enum class Among : std::uint8_t { processes = 0, threads = FUTEX_PRIVATE_FLAG };
 
-/// Sleeps for up to `limit` if `word` still holds `expected`. It may return early for no reason.
+/// Sleeps for up to `limit` if `word` still equals `expected`. It may return early for no reason.
 inline void wait(std::atomic<std::uint32_t>& word, std::uint32_t expected, Time limit, Among among = Among::threads) {
   const timespec span{limit.count() / 1'000'000'000, limit.count() % 1'000'000'000};
   syscall(SYS_futex, &word, FUTEX_WAIT | static_cast<int>(among), expected, limit == never ? nullptr : &span, nullptr,

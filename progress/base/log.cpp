@@ -4,12 +4,13 @@
 #include <array>
 #include <mutex>
 #include <string>
-#include <thread>
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <towline/when.hpp>
+
+#include "progress/base/threads.hpp"
 
 namespace towline {
 namespace {
@@ -58,8 +59,7 @@ class Router final : public spdlog::sinks::sink {
     const Future<void> delivered = delivered_;
     lock.unlock();
     // The progress thread may not wait for a future, so it polls.
-    for (int tries = 0; tries < 500 && !delivered.ready(); ++tries)
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    poll_for(std::chrono::milliseconds(500), [&] { return delivered.ready(); });
   }
 
  private:

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "progress/base/descriptor.hpp"
+
 namespace towline {
 
 /// Zeroed memory that other processes of this user can map. It is in no file system, so it needs no `/dev/shm`, and
@@ -17,36 +19,22 @@ class SharedMemory {
     std::uint64_t token = 0;
   };
 
-  /// Makes it. Throws `std::system_error`.
+  /// Creates new memory. Throws `std::system_error`.
   explicit SharedMemory(std::size_t bytes);
-  /// Maps another process's. Throws `std::system_error`, with `ESRCH` if the address leads to something else.
+  /// Maps another process's memory. Throws `std::system_error`, with `ESRCH` if the address leads to something else.
   SharedMemory(const Address& address, std::size_t bytes);
 
   [[nodiscard]] std::byte* data() const { return data_.get(); }
   [[nodiscard]] Address address() const;
   /// From now on no other process can map it.
-  void withdraw() { file_.close(); }
+  void withdraw() { file_ = Descriptor(); }
 
  private:
-  struct File {
-    File() = default;
-    File(const File&) = delete;
-    File& operator=(const File&) = delete;
-    ~File() { close(); }
-    void close();
-
-    int descriptor = -1;
-  };
-  struct Unmap {
-    void operator()(std::byte* data) const;
-    std::size_t bytes;
-  };
-
   void map(std::size_t bytes);
 
-  std::uint64_t token_;
-  File file_;
-  std::unique_ptr<std::byte, Unmap> data_{nullptr, Unmap{0}};
+  std::uint64_t token_ = 0;
+  Descriptor file_;
+  std::shared_ptr<std::byte> data_;
 };
 
 /// A part of a shared mapping. Locking `start` keeps the whole mapped.

@@ -50,10 +50,11 @@ Doorbell& doorbell() { return *current_doorbell.load(std::memory_order_acquire);
 const SharedMemory& share_doorbell() {
   static const SharedMemory& page = []() -> SharedMemory& {
     watch_for_forks();
-    SharedMemory& made = *(doorbell_page = new SharedMemory(sizeof(Doorbell)));
-    // A thread that still goes to sleep on the old one has only MPI, and so a short timer.
-    current_doorbell.exchange(new (made.data()) Doorbell)->ring();
-    return made;
+    doorbell_page = new SharedMemory(sizeof(Doorbell));
+    current_doorbell = new (doorbell_page.load()->data()) Doorbell;
+    // A thread that goes to sleep on the old doorbell after this ring uses only MPI, so a short timer wakes it.
+    private_doorbell.ring();
+    return *doorbell_page;
   }();
   return page;
 }

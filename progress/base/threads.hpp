@@ -1,7 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <cstdint>
+#include <thread>
 
 #include "progress/base/doorbell.hpp"
 #include "progress/base/shared_memory.hpp"
@@ -15,7 +15,7 @@ class Inbox;
 void watch_for_forks();
 /// Whether this process was forked from one that had a runtime. It then has no progress thread.
 bool in_forked_child();
-/// Throws `launch` if so.
+/// Throws `launch` in such a child.
 void refuse_forked_child();
 
 /// Names this thread, and lets it use all the process's CPUs, since its creator may be a pinned progress thread.
@@ -31,12 +31,18 @@ inline bool is_progress_thread() { return consumed_here != nullptr; }
 /// The threads that are yielding their core as they wait for a future. It publishes nothing.
 inline constinit std::atomic<int> yielding_waiters{0};
 
-/// The process's doorbell. It belongs to no inbox, so that the holder of a future can ring it whether or not the
+/// The process's doorbell. It belongs to no inbox, so that whoever has a future can ring it whether or not the
 /// runtime still exists.
 Doorbell& doorbell();
 /// Moves the doorbell into shared memory, for good. Throws `std::system_error`.
 const SharedMemory& share_doorbell();
 
 inline void wake_progress_threads() { doorbell().ring(); }
+
+/// Sleeps until `done()`, for about `limit` at most. It is for callers that may not block on a lock or a future.
+void poll_for(Time limit, auto done) {
+  constexpr Time tick = std::chrono::milliseconds(1);
+  for (Time slept{}; slept < limit && !done(); slept += tick) std::this_thread::sleep_for(tick);
+}
 
 }  // namespace towline

@@ -4,7 +4,7 @@
 
 namespace towline {
 
-/// The tree that control follows, over the ranks of the world or of a channel. Its root is rank 0.
+/// The tree along which control envelopes travel, over the ranks of the world or of a channel. Its root is rank 0.
 struct Tree {
   /// Whether there are too many ranks for each to speak to all the others.
   [[nodiscard]] bool is_large(int size) const { return size > fan_out * fan_out; }

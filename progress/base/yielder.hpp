@@ -6,8 +6,8 @@
 
 namespace towline {
 
-/// A yield is the cheapest wait while only Towline's threads want the core. To one that computes it loses the core for
-/// milliseconds, and no doorbell wins it back. So after one long yield, compute is assumed for a while.
+/// Yields the core, and notices when that is costly. A yield is the cheapest wait while only Towline's threads want the
+/// core, but a thread that computes keeps it for milliseconds. So after one long yield, compute is assumed for a while.
 class Yielder {
  public:
   /// How long after its last work a thread yields, before it sleeps.

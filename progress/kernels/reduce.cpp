@@ -63,38 +63,34 @@ INLINE void loop(T* to, const T* first, const T* second, std::size_t count, Shar
   }
 }
 
-/// The vectoriser does not look inside structs, so bfloat16 is widened from plain integers a block at a time.
-INLINE void widen(const bfloat16* from, float* to, std::size_t count) {
-#pragma omp simd
-  for (std::size_t i = 0; i < count; ++i) to[i] = __builtin_bit_cast(float, std::uint32_t{from[i].bits} << 16);
-}
-
-/// The kernels leave only the canonical NaN, which this rounding keeps.
-INLINE void narrow(const float* from, bfloat16* to, std::size_t count) {
-#pragma omp simd
-  for (std::size_t i = 0; i < count; ++i) {
-    const auto all = __builtin_bit_cast(std::uint32_t, from[i]);
-    to[i].bits = static_cast<std::uint16_t>((all + 0x7fffU + ((all >> 16) & 1U)) >> 16);
-  }
-}
-
 struct Portable {
   template <Op op, class T>
   static void kernel(void* to, const void* first, const void* second, std::size_t bytes, Shares shares);
 
   static void widen(const float16* from, float* to, std::size_t count) { std::copy_n(from, count, to); }
   static void narrow(const float* from, float16* to, std::size_t count) { std::copy_n(from, count, to); }
+
+  /// The vectoriser does not look inside structs, so bfloat16 is widened from plain integers a block at a time.
+  INLINE static void widen(const bfloat16* from, float* to, std::size_t count) {
+#pragma omp simd
+    for (std::size_t i = 0; i < count; ++i) to[i] = __builtin_bit_cast(float, std::uint32_t{from[i].bits} << 16);
+  }
+
+  /// The kernels leave only the canonical NaN, which this rounding keeps.
+  INLINE static void narrow(const float* from, bfloat16* to, std::size_t count) {
+#pragma omp simd
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto all = __builtin_bit_cast(std::uint32_t, from[i]);
+      to[i].bits = static_cast<std::uint16_t>((all + 0x7fffU + ((all >> 16) & 1U)) >> 16);
+    }
+  }
 };
 
-/// `count` elements of `data` from `first` on, where they are or in `buffer`.
+/// `count` elements of `data` from `first` on, as floats: in place if they are `wide`, or else converted into `buffer`.
 template <class Set, class T>
 INLINE const float* as_floats(const T* data, bool wide, std::size_t first, std::size_t count, float* buffer) {
   if (wide) return reinterpret_cast<const float*>(data) + first;
-  if constexpr (std::is_same_v<T, float16>) {
-    Set::widen(data + first, buffer, count);
-  } else {
-    widen(data + first, buffer, count);
-  }
+  Set::widen(data + first, buffer, count);
   return buffer;
 }
 
@@ -113,10 +109,8 @@ INLINE void reduce(T* to, const T* first, const T* second, std::size_t count, Sh
                as_floats<Set>(second, shares.wide_second, done, now, b.data()), now, shares);
       if (shares.wide_result) {
         std::copy_n(a.data(), now, reinterpret_cast<float*>(to) + done);
-      } else if constexpr (std::is_same_v<T, float16>) {
-        Set::narrow(a.data(), to + done, now);
       } else {
-        narrow(a.data(), to + done, now);
+        Set::narrow(a.data(), to + done, now);
       }
     }
   }
@@ -129,7 +123,10 @@ void Portable::kernel(void* to, const void* first, const void* second, std::size
 }
 
 #ifdef __x86_64__
-struct Avx2 {
+struct Avx2 : Portable {
+  using Portable::narrow;
+  using Portable::widen;
+
   template <Op op, class T>
   [[gnu::target("avx2")]] static void kernel(void* to, const void* first, const void* second, std::size_t bytes,
                                              Shares shares) {

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
@@ -17,6 +16,7 @@
 #include <system_error>
 #include <thread>
 
+#include "progress/base/descriptor.hpp"
 #include "progress/base/threads.hpp"
 
 namespace towline {
@@ -29,25 +29,19 @@ constexpr std::string_view no_events = "[\n]\n";
 constexpr std::string_view beginning = "[\n{\"ph\":\"M\",\"name\":\"process_name\"";
 constexpr std::string_view ending = "\n]\n";
 
-[[noreturn]] void throw_errno(int code = errno) { throw std::system_error(code, std::generic_category()); }
-
-class OpenFile {
+/// The trace file, opened for one change under its lock.
+class JsonArrayFile {
  public:
-  explicit OpenFile(const std::string& path)
-      : descriptor_(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666)) {
-    if (descriptor_ < 0) throw_errno();
+  explicit JsonArrayFile(const std::string& path)
+      : file_(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666)) {
+    check_system(file_.get() >= 0);
   }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() {
-    flock(descriptor_, LOCK_UN);  // A child that was forked meanwhile would keep the lock.
-    close(descriptor_);
-  }
+  /// Closing is not enough, since a child that was forked meanwhile would keep the lock.
+  ~JsonArrayFile() { flock(file_.get(), LOCK_UN); }
 
-  /// Polls, since the holder may be frozen. Returns 0, or why it has no lock.
-  template <class F>
-  int lock_while(F wanted) const {
-    while (flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
+  /// Polls for the lock, since the rank that has it may be frozen. Returns 0, or else an `errno`.
+  int lock_while(auto wanted) const {
+    while (flock(file_.get(), LOCK_EX | LOCK_NB) != 0) {
       if (const int code = errno; (code != EINTR && code != EWOULDBLOCK) || !wanted()) return code;
       std::this_thread::sleep_for(1ms);
     }
@@ -56,25 +50,26 @@ class OpenFile {
 
   /// The events go in before the closing bracket. If they do not all fit, the file is left as it was.
   void append(std::string& events) const {
-    const off_t size = lseek(descriptor_, 0, SEEK_END);
+    const off_t size = lseek(file_.get(), 0, SEEK_END);
     const bool first = size <= std::ssize(no_events);
     const off_t at = first ? 0 : size - std::ssize(ending);
     if (first) events.front() = '[';
-    if (write(events += ending, at)) return;
+    events += ending;
+    if (write(events, at)) return;
     const int code = errno;
     cut(at, first ? no_events : ending);
-    throw_errno(code);
+    throw std::system_error(code, std::generic_category());
   }
 
   /// Makes the file end with `tail` at `at`, as far as it can: a device has no end.
   void cut(off_t at, std::string_view tail) const {
-    if (ftruncate(descriptor_, at + std::ssize(tail)) == 0) write(tail, at);
+    if (ftruncate(file_.get(), at + std::ssize(tail)) == 0) write(tail, at);
   }
 
  private:
   bool write(std::string_view rest, off_t at) const {
     while (!rest.empty()) {
-      const ssize_t written = pwrite(descriptor_, rest.data(), rest.size(), at);
+      const ssize_t written = pwrite(file_.get(), rest.data(), rest.size(), at);
       if (written < 0 && errno == EINTR) continue;
       if (written < 0) return false;
       rest.remove_prefix(written);
@@ -83,7 +78,7 @@ class OpenFile {
     return true;
   }
 
-  int descriptor_;
+  Descriptor file_;
 };
 
 std::filesystem::file_time_type load_time() {
@@ -92,7 +87,7 @@ std::filesystem::file_time_type load_time() {
 }
 [[maybe_unused]] const auto taken_at_load = load_time();
 
-/// Ranks may start their runtimes at any time. But none writes before MPI is up, and by then all of them exist.
+/// No rank writes before MPI is up, and by then every rank has loaded the library. So an older file is another job's.
 bool written_by_this_job(const std::string& path) {
   if (!std::filesystem::is_regular_file(path) || std::filesystem::last_write_time(path) < load_time()) return false;
   std::string head(beginning.size(), '\0');
@@ -101,27 +96,21 @@ bool written_by_this_job(const std::string& path) {
 }
 
 /// The absolute path that each setting stands for, since the program may change its working directory.
-class Places {
- public:
-  /// Empty if there is none.
-  std::string find(const std::string& setting) {
-    const std::lock_guard lock(mutex_);
-    return paths_[setting];
-  }
-  void set(const std::string& setting, const std::string& path) {
-    const std::lock_guard lock(mutex_);
-    paths_[setting] = path;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::string, std::string> paths_;
+struct AbsolutePaths {
+  std::mutex mutex;
+  std::map<std::string, std::string> by_setting;
 };
 
 /// Never destroyed, since a runtime may start during exit.
-Places& places() {
-  static auto* const instance = new Places;
+AbsolutePaths& absolute_paths() {
+  static auto* const instance = new AbsolutePaths;
   return *instance;
+}
+
+/// Empty until `prepare` has seen the setting.
+std::string absolute_path_of(const std::string& setting) {
+  const std::lock_guard lock(absolute_paths().mutex);
+  return absolute_paths().by_setting[setting];
 }
 
 constinit std::atomic<int> busy_writers{0};  ///< Publishes nothing.
@@ -129,8 +118,7 @@ constinit std::atomic<int> busy_writers{0};  ///< Publishes nothing.
 /// An error that nobody catches ends the process sooner than a writer wakes, and is the event most worth having.
 void finish_before_terminate() {
   static const std::terminate_handler previous = std::set_terminate([] {
-    for (int tries = 0; tries < 1000 && busy_writers > 0 && !in_forked_child(); ++tries)
-      std::this_thread::sleep_for(1ms);
+    poll_for(1s, [] { return busy_writers == 0 || in_forked_child(); });
     previous();
   });
 }
@@ -147,7 +135,9 @@ struct TraceFile::Writer {
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
     std::unique_lock lock(mutex);
-    while (changed.wait(lock, [this] { return busy || closed; }), busy) {
+    for (;;) {
+      changed.wait(lock, [this] { return busy || closed; });
+      if (!busy) return;
       std::string events = std::exchange(waiting, {});
       lock.unlock();
       std::string failure = write(events);
@@ -164,8 +154,9 @@ struct TraceFile::Writer {
   /// Returns what went wrong, if anything.
   std::string write(std::string& events) const {
     try {
-      const OpenFile file(path);
-      if (const int code = file.lock_while([this] { return !closed; }); code != 0) throw_errno(code);
+      const JsonArrayFile file(path);
+      const int code = file.lock_while([this] { return !closed; });
+      check_system(code == 0, code);
       file.append(events);
       return {};
     } catch (const std::exception& failure) {
@@ -174,7 +165,7 @@ struct TraceFile::Writer {
   }
 
   std::string path;
-  std::mutex mutex;  ///< Guards the rest, and is never held during a call to the file system.
+  std::mutex mutex;  ///< Guards the rest, and is never locked during a call to the file system.
   std::condition_variable changed;
   std::string waiting;
   std::string error;
@@ -183,7 +174,7 @@ struct TraceFile::Writer {
 };
 
 void TraceFile::prepare(const std::string& path) {
-  const std::string known = places().find(path);
+  const std::string known = absolute_path_of(path);
   const std::string absolute = std::filesystem::absolute(path);
   // The variable names one file for the whole job. A `Config` names one from where the program is now.
   const char* variable = std::getenv("TOWLINE_TRACE");
@@ -191,15 +182,16 @@ void TraceFile::prepare(const std::string& path) {
   const bool from_variable = variable != nullptr && std::string_view(variable).find(path) != std::string_view::npos;
   if (known == absolute || (!known.empty() && from_variable)) return;
 
-  const OpenFile file(absolute);
-  // The lock keeps another rank from writing between the look and the cut. Start-up does not depend on getting it.
+  const JsonArrayFile file(absolute);
+  // The lock keeps another rank from writing between the check and the cut. Start-up does not depend on getting it.
   file.lock_while([end = steady_now() + 200ms] { return steady_now() < end; });
   if (!written_by_this_job(absolute)) file.cut(0, no_events);
-  places().set(path, absolute);
+  const std::lock_guard lock(absolute_paths().mutex);
+  absolute_paths().by_setting[path] = absolute;
 }
 
 TraceFile::TraceFile(const std::string& path) : writer_(std::make_shared<Writer>()) {
-  const std::string known = places().find(path);
+  const std::string known = absolute_path_of(path);
   writer_->path = known.empty() ? path : known;
   finish_before_terminate();
   std::thread([writer = writer_] { writer->run(); }).detach();

@@ -31,7 +31,7 @@ class TraceFile {
 
  private:
   struct Writer;
-  std::shared_ptr<Writer> writer_;  ///< Shared with the thread, which a file system may hold up for ever.
+  std::shared_ptr<Writer> writer_;  ///< Shared with the thread, which a file system may block for ever.
 };
 
 }  // namespace towline

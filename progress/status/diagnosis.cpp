@@ -4,7 +4,6 @@
 #include <map>
 #include <numeric>
 #include <set>
-#include <tuple>
 
 namespace towline {
 namespace {
@@ -37,50 +36,63 @@ std::string short_title(const Wait& wait) {
                      wait.tag == any_tag ? "any tag" : fmt::format("tag {}", wait.tag));
 }
 
-/// Waits that are alike on several ranks are explained together.
-using Likeness = std::tuple<int, std::uint64_t, std::uint64_t, int, int, int>;
+/// Waits with equal keys, on any ranks, are explained together. Collectives sort first, and shutdown last.
+struct GroupKey {
+  enum class Order : std::uint8_t { collective, other, shutdown } order;
+  std::uint64_t channel = 0;
+  std::uint64_t sequence = 0;
+  Kind kind{};
+  int peer = 0;
+  int tag = 0;
+  int rank = -1;  ///< Set if the cause of the wait is particular to its rank.
 
-Likeness likeness_of(const Wait& wait, int rank) {
-  if (is_shutdown(wait)) return {2, 0, 0, 0, 0, 0};
-  if (is_collective(wait.kind)) return {0, wait.channel, wait.sequence, 0, 0, 0};
-  const bool own_affair = wait.standing != Standing::running || wait.matched || wait.kind == Kind::mpi_call;
-  return {1, wait.channel, static_cast<int>(wait.kind), wait.peer, wait.tag, own_affair ? rank : -1};
+  auto operator<=>(const GroupKey&) const = default;
+};
+
+GroupKey key_of(const Wait& wait, int rank) {
+  using enum GroupKey::Order;
+  if (is_shutdown(wait)) return {.order = shutdown};
+  if (is_collective(wait.kind)) return {.order = collective, .channel = wait.channel, .sequence = wait.sequence};
+  GroupKey key{.order = other, .channel = wait.channel, .kind = wait.kind, .peer = wait.peer, .tag = wait.tag};
+  if (wait.standing != Standing::running || wait.matched || wait.kind == Kind::mpi_call) key.rank = rank;
+  return key;
 }
 
-class Detective {
+/// The wait-for graph of a job. Its nodes are groups of late waits, and an edge leads to what keeps a rank away.
+class WaitGraph {
  public:
-  Detective(const Picture& picture, Time late) : picture_(picture), late_(late) {
+  WaitGraph(const Picture& picture, Time late) : picture_(picture), late_(late) {
     for (int rank = 0; rank < std::ssize(picture.snapshots); ++rank) {
       for (const Wait& wait : picture.snapshots[rank].waits) {
         if (wait.waited < late) continue;
-        Case& one = cases_[likeness_of(wait, rank)];
-        if (one.wait == nullptr || wait.waited > one.wait->waited) {
-          one.wait = &wait;
-          one.owner = rank;
+        Group& group = groups_[key_of(wait, rank)];
+        if (group.wait == nullptr || wait.waited > group.wait->waited) {
+          group.wait = &wait;
+          group.owner = rank;
         }
-        one.awaited |= wait.awaited;
-        if (one.ranks.empty() || one.ranks.back() != rank) one.ranks.push_back(rank);
+        group.awaited |= wait.awaited;
+        if (group.ranks.empty() || group.ranks.back() != rank) group.ranks.push_back(rank);
       }
     }
   }
 
   std::vector<Finding> findings() {
-    std::vector<Case*> order;
-    for (auto& [likeness, one] : cases_) {
-      order.push_back(&one);
-      for (const auto& [standing, ranks] : culprits(one)) {
+    std::vector<Group*> order;
+    for (auto& [key, group] : groups_) {
+      order.push_back(&group);
+      for (const auto& [standing, ranks] : blockers(group)) {
         for (const int rank : ranks) {
-          if (Case* next = case_behind(one, standing, rank)) next->is_a_reason = true;
+          if (Group* next = group_behind(group, standing, rank)) next->blocks_another = true;
         }
       }
     }
     // A chain reads best from its far end, and a cycle from a collective.
-    std::ranges::stable_sort(order, {}, [](const Case* one) { return one->is_a_reason; });
+    std::ranges::stable_sort(order, {}, [](const Group* group) { return group->blocks_another; });
     std::vector<Finding> findings;
-    for (Case* one : order) {
-      if (one->visit != Case::Visit::none) continue;
-      Finding finding{one->wait, one->ranks, headline(*one), {}};
-      explain(*one, finding.chain);
+    for (Group* group : order) {
+      if (group->visit != Group::Visit::none) continue;
+      Finding finding{.wait = group->wait, .ranks = group->ranks, .headline = headline(*group), .chain = {}};
+      explain(*group, finding.chain);
       if (!finding.chain.empty()) findings.push_back(std::move(finding));
     }
     return findings;
@@ -88,21 +100,21 @@ class Detective {
 
   std::vector<Blame> chain_behind(int rank, const Wait& wait) {
     std::vector<Blame> chain;
-    if (const auto found = cases_.find(likeness_of(wait, rank)); found != cases_.end()) explain(found->second, chain);
+    if (const auto found = groups_.find(key_of(wait, rank)); found != groups_.end()) explain(found->second, chain);
     return chain;
   }
 
  private:
-  struct Case {
-    const Wait* wait = nullptr;  ///< The longest of them.
-    int owner = 0;
+  struct Group {
+    const Wait* wait = nullptr;  ///< The longest wait in the group.
+    int owner = 0;               ///< The rank of that wait.
     std::vector<int> ranks;
     bool awaited = false;
-    bool is_a_reason = false;
-    std::string_view cause;  ///< One of those that its chain ends in.
+    bool blocks_another = false;
+    std::string_view cause;  ///< One of the causes that its chain ends in.
     enum class Visit : std::uint8_t { none, open, closed } visit = Visit::none;
   };
-  using Culprits = std::map<Standing, std::vector<int>>;
+  using Blockers = std::map<Standing, std::vector<int>>;
 
   [[nodiscard]] Standing standing_in_collective(const Wait& wait, int rank) const {
     const Snapshot& theirs = picture_.snapshots[rank];
@@ -118,22 +130,22 @@ class Detective {
   }
 
   /// Only a receive knows that it has its message, until the data moves.
-  [[nodiscard]] Standing standing_of_other_end(const Case& one) const {
-    const Wait& wait = *one.wait;
+  [[nodiscard]] Standing standing_of_other_end(const Group& group) const {
+    const Wait& wait = *group.wait;
     const Snapshot& theirs = picture_.snapshots[wait.peer];
     for (const Wait& other : theirs.waits) {
       const bool pair =
           wait.kind == Kind::send ? is_receive(other.kind) && other.matched : other.kind == Kind::send && wait.matched;
-      if (pair && other.channel == wait.channel && other.peer == one.owner && other.tag == wait.tag)
+      if (pair && other.channel == wait.channel && other.peer == group.owner && other.tag == wait.tag)
         return other.standing;
     }
     if (wait.matched) return Standing::running;
     return theirs.leaving ? Standing::leaving : Standing::absent;
   }
 
-  [[nodiscard]] Culprits culprits(const Case& one) const {
-    const Wait& wait = *one.wait;
-    Culprits found;
+  [[nodiscard]] Blockers blockers(const Group& group) const {
+    const Wait& wait = *group.wait;
+    Blockers found;
     const auto note = [&](int rank, auto standing_if_it_answers) {
       const Standing standing =
           picture_.standings[rank] == Standing::running ? standing_if_it_answers() : picture_.standings[rank];
@@ -149,92 +161,94 @@ class Detective {
       for (const int rank : members) note(rank, [&] { return standing_in_collective(wait, rank); });
       return found;
     }
-    if (wait.standing != Standing::running) found[wait.standing].push_back(one.owner);
+    if (wait.standing != Standing::running) found[wait.standing].push_back(group.owner);
     if (wait.peer != any_source && (found.empty() || picture_.standings[wait.peer] == Standing::silent))
-      note(wait.peer, [&] { return standing_of_other_end(one); });
+      note(wait.peer, [&] { return standing_of_other_end(group); });
     return found;
   }
 
   /// What most likely keeps the rank from its part: the oldest of its late operations that something waits for, or
   /// else the oldest. A link of a chain can wait only for an older one.
-  Case* case_behind(const Case& one, Standing standing, int rank) {
-    const bool in_turn = standing == Standing::follows_operation || standing == Standing::behind;
-    if (standing != Standing::absent && !in_turn) return nullptr;
-    Case* oldest = nullptr;
+  Group* group_behind(const Group& group, Standing standing, int rank) {
+    const bool follows_earlier = standing == Standing::follows_operation || standing == Standing::behind;
+    if (standing != Standing::absent && !follows_earlier) return nullptr;
+    Group* oldest = nullptr;
     for (const Wait& wait : picture_.snapshots[rank].waits) {
       if (wait.waited < late_ || is_shutdown(wait)) continue;
-      Case& next = cases_.at(likeness_of(wait, rank));
-      if (in_turn && &next == &one) break;
+      Group& next = groups_.at(key_of(wait, rank));
+      if (follows_earlier && &next == &group) break;
       if (wait.awaited) return &next;
       if (oldest == nullptr) oldest = &next;
     }
     return oldest;
   }
 
-  [[nodiscard]] std::string headline(const Case& one) const {
-    const Wait& wait = *one.wait;
+  [[nodiscard]] std::string headline(const Group& group) const {
+    const Wait& wait = *group.wait;
     std::vector<int> awaited;
-    for (const auto& [standing, ranks] : culprits(one)) awaited.insert(awaited.end(), ranks.begin(), ranks.end());
+    for (const auto& [standing, ranks] : blockers(group)) awaited.insert(awaited.end(), ranks.begin(), ranks.end());
     std::ranges::sort(awaited);
     const bool together = is_collective(wait.kind) || is_shutdown(wait);
     return fmt::format("{}{}{} has waited {}{}", is_shutdown(wait) ? "" : "channel " + quote(wait.channel_name) + ": ",
-                       short_title(wait), together ? "" : " on " + ranks_in_words(one.ranks, picture_.processes),
+                       short_title(wait), together ? "" : " on " + ranks_in_words(group.ranks, picture_.processes),
                        seconds(wait.waited),
                        together && !awaited.empty() ? " for " + ranks_in_words(awaited, picture_.processes) : "");
   }
 
-  /// It visits each case once.
-  void explain(Case& one, std::vector<Blame>& chain) {
-    const Wait& wait = *one.wait;
-    one.visit = Case::Visit::open;
+  /// A depth-first search from `group`, which visits each group once.
+  void explain(Group& group, std::vector<Blame>& chain) {
+    const Wait& wait = *group.wait;
+    group.visit = Group::Visit::open;
     const std::size_t start = chain.size();
-    const Culprits found = culprits(one);
-    if (found.empty() && !is_shutdown(wait)) chain.push_back(nobody_at_fault(one));
+    const Blockers found = blockers(group);
+    if (found.empty() && !is_shutdown(wait)) chain.push_back(no_blocker(group));
     for (const auto& [standing, ranks] : found) {
-      std::vector<std::pair<Case*, std::vector<int>>> groups;
+      using Edge = std::pair<Group*, std::vector<int>>;  // A group, and the ranks that it keeps away.
+      std::vector<Edge> edges;
       for (const int rank : ranks) {
-        Case* next = case_behind(one, standing, rank);
-        const auto group = std::ranges::find(groups, next, [](const auto& each) { return each.first; });
-        (group != groups.end() ? *group : groups.emplace_back(next, std::vector<int>())).second.push_back(rank);
+        Group* next = group_behind(group, standing, rank);
+        auto edge = std::ranges::find(edges, next, &Edge::first);
+        if (edge == edges.end()) edge = edges.insert(edge, {next, {}});
+        edge->second.push_back(rank);
       }
-      for (const auto& [next, group] : groups) {
-        Blame& blame =
-            chain.emplace_back(Blame{group, subject(group, picture_.processes) + " " + words_for(standing, wait.kind)});
+      for (const auto& [next, absent] : edges) {
+        chain.push_back({absent, subject(absent, picture_.processes) + " " + words_for(standing, wait.kind)});
+        Blame& blame = chain.back();
         if (next == nullptr) {
           blame.cause = cause_of(standing);
           continue;
         }
         blame.text += fmt::format("; it is in {} on {}, for {}", short_title(*next->wait),
                                   quote(next->wait->channel_name), seconds(next->wait->waited));
-        if (next->visit == Case::Visit::open) {
+        if (next->visit == Group::Visit::open) {
           blame.cause = "cycle";
-          blame.text += one.awaited && next->awaited ? ", which closes a cycle"
-                                                     : ", which closes a cycle, unless a thread is still computing";
+          blame.text += group.awaited && next->awaited ? ", which closes a cycle"
+                                                       : ", which closes a cycle, unless a thread is still computing";
         }
-        if (next->visit == Case::Visit::closed) {
+        if (next->visit == Group::Visit::closed) {
           blame.text += ", as above";
           blame.cause = next->cause;
         }
-        if (next->visit == Case::Visit::none) explain(*next, chain);
+        if (next->visit == Group::Visit::none) explain(*next, chain);
       }
     }
-    one.visit = Case::Visit::closed;
+    group.visit = Group::Visit::closed;
     for (const Blame& blame : std::span(chain).subspan(start)) {
-      if (!blame.cause.empty() && (one.cause.empty() || one.cause == still_moving)) one.cause = blame.cause;
+      if (!blame.cause.empty() && (group.cause.empty() || group.cause == still_moving)) group.cause = blame.cause;
     }
   }
 
-  static Blame nobody_at_fault(const Case& one) {
-    const Wait& wait = *one.wait;
+  static Blame no_blocker(const Group& group) {
+    const Wait& wait = *group.wait;
     if (wait.kind == Kind::mpi_call)
-      return {one.ranks, "MPI has not completed its request, or an earlier call waits", "mpi"};
-    if (is_receive(wait.kind) && !wait.matched) return {one.ranks, no_message_words, "not_submitted"};
-    return {one.ranks, moving_words, still_moving};
+      return {group.ranks, "MPI has not completed its request, or an earlier call waits", "mpi"};
+    if (is_receive(wait.kind) && !wait.matched) return {group.ranks, no_message_words, "not_submitted"};
+    return {group.ranks, moving_words, still_moving};
   }
 
   const Picture& picture_;
   Time late_;
-  std::map<Likeness, Case> cases_;
+  std::map<GroupKey, Group> groups_;
 };
 
 }  // namespace
@@ -244,10 +258,10 @@ bool Finding::stuck() const {
                              [](const Blame& blame) { return !blame.cause.empty() && blame.cause != still_moving; });
 }
 
-std::vector<Finding> diagnose(const Picture& picture, Time late) { return Detective(picture, late).findings(); }
+std::vector<Finding> diagnose(const Picture& picture, Time late) { return WaitGraph(picture, late).findings(); }
 
 std::vector<Blame> chain_behind(const Picture& picture, Time late, int rank, const Wait& wait) {
-  return Detective(picture, late).chain_behind(rank, wait);
+  return WaitGraph(picture, late).chain_behind(rank, wait);
 }
 
 std::string lines_of(std::span<const Blame> chain, std::string_view indent) {

@@ -11,28 +11,28 @@
 #include <cstdio>
 #include <optional>
 #include <string>
-#include <utility>
 
+#include "progress/base/descriptor.hpp"
 #include "progress/base/text.hpp"
 #include "progress/wire/envelope.hpp"
 
 namespace towline {
 
-/// What a socket's name says. Every version must be able to read it.
+/// The fields of a socket's name. Its format is fixed, so that towline-status recognises jobs of every version.
 struct StatusAddress {
   static std::optional<StatusAddress> parse(const std::string& name) {
     StatusAddress found;
     const int fields = std::sscanf(name.c_str(), "towline/%" SCNu64 "/%u/%" SCNx64 "/%d/%d/%d", &found.protocol,
                                    &found.user, &found.job, &found.ranks, &found.rank, &found.pid);
-    const bool sound = fields == 6 && found.name() == name && found.rank >= 0 && found.rank < found.ranks;
-    return sound ? std::optional(found) : std::nullopt;
+    const bool valid = fields == 6 && found.name() == name && found.rank >= 0 && found.rank < found.ranks;
+    return valid ? std::optional(found) : std::nullopt;
   }
 
   [[nodiscard]] std::string name() const {
     return fmt::format("towline/{}/{}/{:x}/{}/{}/{}", protocol, user, job, ranks, rank, pid);
   }
 
-  /// Calls `bind` or `connect` with it.
+  /// Calls `bind` or `connect` with this address.
   int apply(int (*call)(int, const sockaddr*, socklen_t), int socket) const {
     sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
     const std::size_t length = name().copy(address.sun_path + 1, sizeof address.sun_path - 1);
@@ -45,25 +45,6 @@ struct StatusAddress {
   int pid = getpid();
   uid_t user = geteuid();
   std::uint64_t protocol = protocol_version;
-};
-
-/// Owns a file descriptor, or -1.
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
-  }
-
-  [[nodiscard]] int get() const { return number_; }
-
- private:
-  int number_;
 };
 
 inline Descriptor open_status_socket() {

@@ -10,8 +10,8 @@ namespace towline {
 /// Ranks that are habitually the last into a collective.
 struct Stragglers {
   std::vector<int> ranks;
-  int times = 0;  ///< Each was among the last this often...
-  int of = 0;     ///< ...in this many collectives for which the ranks were far apart.
+  int times = 0;  ///< How often each was among the last.
+  int of = 0;     ///< Out of how many collectives for which the ranks were far apart.
   Time late{};    ///< The median of how long after the middle rank it came then. For several ranks, the largest.
 };
 

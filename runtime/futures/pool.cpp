@@ -19,10 +19,10 @@ using detail::Lane;
 using detail::Task;
 using Lock = std::unique_lock<std::mutex>;
 
-constexpr auto linger = 2s;
+constexpr auto idle_timeout = 2s;
 
-/// What the lanes share. The mutex guards them too.
-struct Common {
+/// The mutex guards the lanes too.
+struct SharedByLanes {
   std::mutex mutex;
   std::condition_variable drained;
   int reservations = 0;
@@ -37,13 +37,13 @@ constinit thread_local std::atomic<bool> blocked = false;
 /// for futures, so a spare thread stands by: when the queue stops moving, it takes a task and a new spare is started.
 class Workers {
  public:
-  Workers(Lane lane, Common& common) : lane_(lane), common_(common) {}
+  Workers(Lane lane, SharedByLanes& shared) : lane_(lane), shared_(shared) {}
 
   void push(Task* task) { queue_.push(task); }
 
-  /// With no thread, and none to be had, the caller stands in for one. There is then no runtime to hold up.
+  /// Sees that the tasks run. If no thread can be started, the caller runs them: no runtime exists then, to be delayed.
   void serve(Lock& lock) {
-    summon();
+    ensure_spare();
     if (threads_ > 0 || queue_.empty() || is_progress_thread()) return;
     Workers* const before = std::exchange(own_lane, this);
     ++threads_;
@@ -54,14 +54,14 @@ class Workers {
 
   void change_blocked(int change) {
     blocked_ += change;
-    summon();
+    ensure_spare();
   }
 
   void require_thread() {
     if (threads_ == 0) add_thread();
   }
   void wake_all() { wake_.notify_all(); }
-  /// But for the caller's own task.
+  /// Whether no task is queued or running, other than the caller's own.
   [[nodiscard]] bool idle() const { return queue_.empty() && running_ == (own_lane == this ? 1 : 0); }
 
  private:
@@ -71,13 +71,13 @@ class Workers {
   }
 
   /// Makes sure that a thread without a task is looking at the queue, if one can be had.
-  void summon() {
-    if (queue_.empty() || (watching_ && running_ > blocked_)) return;
+  void ensure_spare() {
+    if (queue_.empty() || (spare_watches_ && running_ > blocked_)) return;
     if (threads_ > running_) return wake_.notify_one();
     try {
       add_thread();
     } catch (const std::exception& error) {
-      if (!std::exchange(common_.warned, true))
+      if (!std::exchange(shared_.warned, true))
         std::fprintf(stderr, "[towline] warning: no more threads for continuations: %s\n", error.what());
     }
   }
@@ -86,32 +86,33 @@ class Workers {
     own_lane = this;
     exit_hook::arm();
     become_background_thread(lane_ == Lane::prompt ? "towline-prompt" : "towline-pool");
-    Lock lock(common_.mutex);
-    while (await_turn(lock)) run_all(lock);
+    Lock lock(shared_.mutex);
+    while (wait_for_task(lock)) run_all(lock);
     --threads_;
   }
 
   /// How long tasks may wait with none starting, before the running ones are taken to be blocked. For continuations it
   /// grows with their number, so that those which merely compute for long do not add threads without end.
-  [[nodiscard]] std::chrono::milliseconds patience() const {
+  [[nodiscard]] std::chrono::milliseconds stall_limit() const {
     return lane_ == Lane::prompt ? 1ms : 2ms * (1 + (running_ - blocked_) / 32);
   }
 
   /// Returns false if this thread is no longer needed.
-  bool await_turn(Lock& lock) {
-    const auto reserved = [this] { return threads_ == 1 && common_.reservations > 0; };
+  bool wait_for_task(Lock& lock) {
+    const auto reserved = [this] { return threads_ == 1 && shared_.reservations > 0; };
     for (;;) {
       if (!queue_.empty() && running_ == blocked_) return true;
       if (reserved()) {
         wake_.wait(lock);
-      } else if (queue_.empty() || watching_) {
-        if (wake_.wait_for(lock, linger) == std::cv_status::timeout && queue_.empty() && !reserved()) return false;
+      } else if (queue_.empty() || spare_watches_) {
+        if (wake_.wait_for(lock, idle_timeout) == std::cv_status::timeout && queue_.empty() && !reserved())
+          return false;
       } else {
         const std::uint64_t started = started_;
-        watching_ = true;
-        const bool ran_out = wake_.wait_for(lock, patience()) == std::cv_status::timeout;
-        watching_ = false;
-        if (ran_out && !queue_.empty() && started == started_) return true;
+        spare_watches_ = true;
+        const bool timed_out = wake_.wait_for(lock, stall_limit()) == std::cv_status::timeout;
+        spare_watches_ = false;
+        if (timed_out && !queue_.empty() && started == started_) return true;
       }
     }
   }
@@ -121,28 +122,28 @@ class Workers {
       Task* task = queue_.pop();
       ++started_;
       ++running_;
-      summon();
+      ensure_spare();
       lock.unlock();
       task->run();
       delete task;
       lock.lock();
       --running_;
     }
-    common_.drained.notify_all();
+    shared_.drained.notify_all();
   }
 
   const Lane lane_;
-  Common& common_;
+  SharedByLanes& shared_;
   std::condition_variable wake_;
   TaskQueue queue_;
   int threads_ = 0;
   int running_ = 0;
   int blocked_ = 0;  ///< Of the running ones, those that wait for a future.
-  bool watching_ = false;
+  bool spare_watches_ = false;
   std::uint64_t started_ = 0;
 };
 
-struct Pool : Common {
+struct Pool : SharedByLanes {
   std::array<Workers, 2> lanes{{{Lane::continuations, *this}, {Lane::prompt, *this}}};
 };
 
@@ -181,15 +182,15 @@ void post(TaskQueue& tasks) noexcept {
   if (in_forked_child()) return;
   Pool& pool = instance();
   Lock lock(pool.mutex);
-  std::array<bool, 2> given{};
+  std::array<bool, 2> has_new_tasks{};
   while (!tasks.empty()) {
     Task* task = tasks.pop();
     const std::size_t lane = task->lane == Lane::prompt ? 1 : 0;
     pool.lanes[lane].push(task);
-    given[lane] = true;
+    has_new_tasks[lane] = true;
   }
-  for (std::size_t lane = 0; lane < given.size(); ++lane) {
-    if (given[lane]) pool.lanes[lane].serve(lock);
+  for (std::size_t lane = 0; lane < has_new_tasks.size(); ++lane) {
+    if (has_new_tasks[lane]) pool.lanes[lane].serve(lock);
   }
 }
 

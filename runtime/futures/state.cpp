@@ -40,7 +40,8 @@ void start(Task* newest_first) {
   starting = &own;
   TaskQueue started;
   while (!own.empty()) {
-    if (Task* task = own.pop(); task->start()) started.push(task);
+    Task* task = own.pop();
+    if (task->start()) started.push(task);
   }
   starting = nullptr;
   if (!started.empty()) pool::post(started);
@@ -93,9 +94,10 @@ void State::push(Task* newest, Task* oldest) noexcept {
 void State::prune() noexcept {
   // Threads that race here only make it prune a little sooner or later.
   if (const std::uint32_t skips = prunes_to_skip_.load(std::memory_order_relaxed); skips > 0) {
-    return prunes_to_skip_.store(skips - 1, std::memory_order_relaxed);
+    prunes_to_skip_.store(skips - 1, std::memory_order_relaxed);
+    return;
   }
-  // It takes the whole list for itself, so that `notify` never waits for it.
+  // Pruning takes the whole list out of the state, so that `notify` never has to wait.
   Task* newest = tasks_.load(std::memory_order_relaxed);
   if (newest == closed() || !tasks_.compare_exchange_strong(newest, nullptr, std::memory_order_acquire)) return;
 

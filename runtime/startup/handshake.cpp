@@ -1,8 +1,6 @@
 #include "runtime/startup/handshake.hpp"
 
 #include <array>
-#include <future>
-#include <thread>
 
 #include "progress/base/text.hpp"
 #include "progress/wire/envelope.hpp"
@@ -17,15 +15,11 @@ Communicator::Communicator(MPI_Comm parent, const Config& config, const Log& log
                 "mpi::start: this is an intercommunicator; join its groups with MPI_Intercomm_merge");
   }
 
-  std::promise<void> duplicated;
-  const std::jthread watcher([&, done = duplicated.get_future()] {
-    if (config.report_after == never || done.wait_for(config.report_after) == std::future_status::ready) return;
+  const auto warn = [&] {
     log.write(LogLevel::warning, "start-up has waited " + seconds(config.report_after) +
                                      " for the other ranks: every rank must construct a Runtime");
-  });
-  const int code = MPI_Comm_dup(parent, &handle_);
-  duplicated.set_value();
-  check_mpi(code, "MPI_Comm_dup");
+  };
+  check_mpi(call_with_alarm([&] { return MPI_Comm_dup(parent, &handle_); }, config.report_after, warn), "MPI_Comm_dup");
   check_mpi(MPI_Comm_set_errhandler(handle_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
 }
 

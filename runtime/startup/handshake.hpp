@@ -2,11 +2,14 @@
 
 #include <mpi.h>
 
+#include <future>
+#include <thread>
 #include <vector>
 
 #include <towline/config.hpp>
 
 #include "progress/base/log.hpp"
+#include "progress/base/time.hpp"
 #include "progress/transport/mpi/check.hpp"
 
 namespace towline {
@@ -21,13 +24,25 @@ class Communicator {
   ~Communicator();
 
   [[nodiscard]] MPI_Comm handle() const { return handle_; }
-  /// Leaves it unfreed. A lost rank may still send on it, and MPI would hand that to the next holder of its id.
+  /// Leaves it unfreed. A lost rank may still send on it, and MPI would hand that to the next user of its id.
   void leak() { handle_ = MPI_COMM_NULL; }
 
  private:
   MPI_Comm handle_ = MPI_COMM_NULL;
   const Log& log_;
 };
+
+/// Makes a blocking MPI call, and returns its code. If the call lasts for `limit`, another thread runs `when_late`.
+int call_with_alarm(auto call, Time limit, auto when_late) {
+  if (limit == never) return call();
+  std::promise<void> returned;
+  const std::jthread alarm([&, done = returned.get_future()] {
+    if (done.wait_for(limit) == std::future_status::timeout) when_late();
+  });
+  const int code = call();
+  returned.set_value();
+  return code;
+}
 
 int rank_in(MPI_Comm communicator);
 int size_of(MPI_Comm communicator);

@@ -14,7 +14,7 @@
 namespace towline::launch {
 namespace {
 
-constexpr const char* way_out = "If each is meant to be a world of its own, set TOWLINE_ALLOW_SINGLETONS=true";
+constexpr const char* singletons_hint = "If each is meant to be a world of its own, set TOWLINE_ALLOW_SINGLETONS=true";
 
 bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
 
@@ -23,10 +23,10 @@ long number_in(const char* variable) {
   return text != nullptr ? std::strtol(text, nullptr, 10) : 0;
 }
 
-/// Whether this MPI can use what `srun --mpi=pmi2` offers. Open MPI can up to version 4, if it was built to.
+/// Whether this MPI can use the PMI server of `srun --mpi=pmi2`. Open MPI can up to version 4, if it was built to.
 bool speaks_pmi() {
 #ifdef OPEN_MPI
-  if (is_set("FLUX_JOB_ID")) return true;  // The offer is that of Flux, inside a step.
+  if (is_set("FLUX_JOB_ID")) return true;  // Inside a step, the PMI server is Flux's.
   int level = 0;
   if (MPI_T_init_thread(MPI_THREAD_MULTIPLE, &level) != MPI_SUCCESS) return true;  // MPI_Init will tell.
   // The tool interface stays open, since Open MPI 5 crashes if it is closed before MPI_Init.
@@ -39,8 +39,8 @@ bool speaks_pmi() {
 #endif
 }
 
-/// Refuses to be alone among several tasks. The shell of `srun --pty` is alone whatever their number, as the others
-/// get no terminal and exit.
+/// Throws `launch` if this unconnected process is one of several tasks of a Slurm step. A command typed in the shell of
+/// `srun --pty` is exempt, as the other tasks get no terminal and exit.
 void check_alone_in_step(const Config& config) {
   const long tasks = number_in("SLURM_STEP_NUM_TASKS");
   const bool typed_in_shell =
@@ -48,7 +48,7 @@ void check_alone_in_step(const Config& config) {
   if (tasks <= 1 || typed_in_shell || config.allow_singletons) return;
   throw Error(Errc::launch,
               fmt::format("srun started {} tasks, but MPI cannot connect them: add --mpi=pmix to srun{}. {}", tasks,
-                          is_set("PMI_RANK") ? ", in place of --mpi=pmi2" : "", way_out));
+                          is_set("PMI_RANK") ? ", in place of --mpi=pmi2" : "", singletons_hint));
 }
 
 /// Such as "Open MPI v4.1.4".
@@ -81,13 +81,13 @@ void init_mpi(const Config& config) {
 void check_world(const Config& config, bool on_world) {
   if (size_of(MPI_COMM_WORLD) > 1 || config.allow_singletons) return;
   // An mpirun inside a step has the last word. MPICH's sets PMI_SIZE as srun does, and MPI_LOCALNRANKS beside it.
-  const bool open_mpis = is_set("OMPI_COMM_WORLD_SIZE");
-  if (!open_mpis && is_set("SLURM_STEP_NUM_TASKS") && !is_set("MPI_LOCALNRANKS")) {
+  const bool open_mpi_launcher = is_set("OMPI_COMM_WORLD_SIZE");
+  if (!open_mpi_launcher && is_set("SLURM_STEP_NUM_TASKS") && !is_set("MPI_LOCALNRANKS")) {
     if (on_world) check_alone_in_step(config);
-  } else if (const long size = number_in(open_mpis ? "OMPI_COMM_WORLD_SIZE" : "PMI_SIZE"); size > 1) {
+  } else if (const long size = number_in(open_mpi_launcher ? "OMPI_COMM_WORLD_SIZE" : "PMI_SIZE"); size > 1) {
     throw Error(Errc::launch, fmt::format("mpirun started {} processes, but MPI cannot connect them, so that mpirun is "
                                           "probably another MPI's. This program runs on {}: start it with {}. {}",
-                                          size, mpi_name(), TOWLINE_MPIRUN, way_out));
+                                          size, mpi_name(), TOWLINE_MPIRUN, singletons_hint));
   }
 }
 

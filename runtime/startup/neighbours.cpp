@@ -16,48 +16,46 @@
 namespace towline {
 
 Neighbours::Neighbours(MPI_Comm communicator, const Config& config, bool has_gpu)
-    : rank_(rank_in(communicator)), obstacles_(size_of(communicator)) {
+    : rank_(rank_in(communicator)), fallbacks_(size_of(communicator)) {
   find_members(communicator, config, has_gpu);
   map_members(communicator);
 }
 
 /// Equal host names prove nothing, since containers copy them. But ranks with different ones are meant to be apart.
 void Neighbours::find_members(MPI_Comm communicator, const Config& config, bool has_gpu) {
-  using enum Obstacle::Kind;
-  struct Wish {
-    std::uint64_t token;
-    std::array<char, sizeof(utsname::nodename)> host;
-    int pid;
-    Obstacle obstacle;
-    bool has_gpu;
+  struct RankInfo {
+    std::uint64_t random = 0;
+    std::array<char, sizeof(utsname::nodename)> host{};
+    int pid = getpid();
+    Fallback fallback{};
+    bool has_gpu = false;
   };
   std::random_device random;
-  Wish mine{mix(random(), random()),
-            {},
-            getpid(),
-            {!config.shared_memory ? turned_off : (config.cuda_direct ? direct_mode : none), rank_},
-            has_gpu};
+  RankInfo mine{.random = mix(random(), random()), .has_gpu = has_gpu};
+  if (config.cuda_direct) mine.fallback = {Fallback::Reason::direct_mode, rank_};
+  if (!config.shared_memory) mine.fallback = {Fallback::Reason::turned_off, rank_};
   if (utsname names{}; uname(&names) == 0)
     std::string_view(names.nodename).copy(mine.host.data(), mine.host.size() - 1);
-  const std::vector<Wish> all = from_every_rank(communicator, mine);
-  job_ = all[0].token;
+  const std::vector<RankInfo> all = from_every_rank(communicator, mine);
+  job_ = all[0].random;
   std::unordered_map<std::string_view, int> first_on;
   for (int rank = 0; rank < std::ssize(all); ++rank) {
     processes_.push_back({all[rank].host.data(), all[rank].pid});
     hosts_.push_back(first_on.try_emplace(all[rank].host.data(), rank).first->second);
-    obstacles_[rank] = all[rank].host != mine.host ? Obstacle{other_host} : (mine.obstacle ? mine : all[rank]).obstacle;
+    fallbacks_[rank] = mine.fallback ? mine.fallback : all[rank].fallback;
+    if (all[rank].host != mine.host) fallbacks_[rank] = {Fallback::Reason::other_host};
     if (rank == rank_) node_.own = static_cast<int>(node_.members.size());
-    if (!obstacles_[rank]) node_.members.push_back({rank, all[rank].has_gpu});
+    if (!fallbacks_[rank]) node_.members.push_back({rank, all[rank].has_gpu});
   }
 }
 
 void Neighbours::map_members(MPI_Comm communicator) {
-  struct Offer {
+  struct Addresses {
     SharedMemory::Address segment;
     SharedMemory::Address doorbell;
-    Obstacle obstacle;
+    Fallback fallback;
   };
-  Offer mine{};
+  Addresses mine{};
   try {
     if (!node_.members.empty()) {
       node_.layout = shm::Layout::for_node(static_cast<int>(node_.members.size()),
@@ -68,29 +66,31 @@ void Neighbours::map_members(MPI_Comm communicator) {
       node_.members[node_.own].doorbell = &doorbell();
     }
   } catch (const std::system_error& error) {
-    mine.obstacle = {Obstacle::Kind::cannot_make, rank_, error.code().value()};
+    mine.fallback = {Fallback::Reason::cannot_make, rank_, error.code().value()};
   }
 
-  const std::vector<Offer> offers = from_every_rank(communicator, mine);
+  const std::vector<Addresses> all = from_every_rank(communicator, mine);
   for (shm::Node::Member& member : node_.members) {
-    const Offer& offer = offers[member.rank];
-    Obstacle& obstacle = obstacles_[member.rank] = (mine.obstacle ? mine : offer).obstacle;
-    if (obstacle || member.rank == rank_) continue;
+    const Addresses& peer = all[member.rank];
+    Fallback& fallback = fallbacks_[member.rank];
+    fallback = mine.fallback ? mine.fallback : peer.fallback;
+    if (fallback || member.rank == rank_) continue;
     try {
-      member.doorbell = reinterpret_cast<Doorbell*>(mapped_->emplace_back(offer.doorbell, sizeof(Doorbell)).data());
-      member.segment = mapped_->emplace_back(offer.segment, node_.layout.bytes()).data();
+      member.doorbell = reinterpret_cast<Doorbell*>(mapped_->emplace_back(peer.doorbell, sizeof(Doorbell)).data());
+      member.segment = mapped_->emplace_back(peer.segment, node_.layout.bytes()).data();
     } catch (const std::system_error& error) {
-      obstacle = {Obstacle::Kind::cannot_map, rank_, error.code().value()};
+      fallback = {Fallback::Reason::cannot_map, rank_, error.code().value()};
     }
   }
 
-  std::vector<Obstacle> theirs(obstacles_.size());
-  check_mpi(MPI_Alltoall(obstacles_.data(), sizeof(Obstacle), MPI_BYTE, theirs.data(), sizeof(Obstacle), MPI_BYTE,
+  // A pair shares memory only if neither of them has failed to map it.
+  std::vector<Fallback> theirs(fallbacks_.size());
+  check_mpi(MPI_Alltoall(fallbacks_.data(), sizeof(Fallback), MPI_BYTE, theirs.data(), sizeof(Fallback), MPI_BYTE,
                          communicator),
             "MPI_Alltoall");
   for (shm::Node::Member& member : node_.members) {
-    if (!obstacles_[member.rank]) obstacles_[member.rank] = theirs[member.rank];
-    if (obstacles_[member.rank]) member.segment = nullptr;
+    if (!fallbacks_[member.rank]) fallbacks_[member.rank] = theirs[member.rank];
+    if (fallbacks_[member.rank]) member.segment = nullptr;
   }
   if (!mapped_->empty()) mapped_->front().withdraw();
 }
@@ -105,23 +105,23 @@ std::vector<SharedRange> Neighbours::gpu_slots() const {
   return ranges;
 }
 
-std::string Neighbours::Obstacle::text() const {
+std::string Neighbours::Fallback::text() const {
   const std::string cause = error == ESRCH ? "its process is not visible there, as from another container"
                                            : std::generic_category().message(error);
-  switch (kind) {
-    case Kind::none: return "on this host";
-    case Kind::other_host: return "on another host";
-    case Kind::turned_off: return fmt::format("TOWLINE_SHARED_MEMORY is off on rank {}", rank);
-    case Kind::direct_mode: return fmt::format("TOWLINE_CUDA_DIRECT is on for rank {}", rank);
-    case Kind::cannot_make: return fmt::format("rank {} could not make shared memory: {}", rank, cause);
+  switch (reason) {
+    case Reason::none: return "on this host";
+    case Reason::other_host: return "on another host";
+    case Reason::turned_off: return fmt::format("TOWLINE_SHARED_MEMORY is off on rank {}", rank);
+    case Reason::direct_mode: return fmt::format("TOWLINE_CUDA_DIRECT is on for rank {}", rank);
+    case Reason::cannot_make: return fmt::format("rank {} could not make shared memory: {}", rank, cause);
     default: return fmt::format("rank {} could not map its peer's memory: {}", rank, cause);
   }
 }
 
 std::vector<PeerPath> Neighbours::paths() const {
   std::vector<PeerPath> paths;
-  paths.reserve(obstacles_.size());
-  for (const Obstacle& obstacle : obstacles_) paths.push_back({!obstacle, obstacle.text()});
+  paths.reserve(fallbacks_.size());
+  for (const Fallback& fallback : fallbacks_) paths.push_back({!fallback, fallback.text()});
   return paths;
 }
 

@@ -31,19 +31,19 @@ class Neighbours {
   [[nodiscard]] std::string summary() const;
   /// The slots for GPUs, in this rank's segment and in those of the peers that it shares memory with.
   [[nodiscard]] std::vector<SharedRange> gpu_slots() const;
-  /// For after shutdown.
+  /// Call it after shutdown.
   void unmap() { mapped_.reset(); }
 
  private:
-  /// What keeps a pair of ranks on MPI.
-  struct Obstacle {
-    enum class Kind : std::uint8_t { none, other_host, turned_off, direct_mode, cannot_make, cannot_map };
+  /// Why a pair of ranks falls back to MPI. It is false if they share memory.
+  struct Fallback {
+    enum class Reason : std::uint8_t { none, other_host, turned_off, direct_mode, cannot_make, cannot_map };
 
-    explicit operator bool() const { return kind != Kind::none; }
+    explicit operator bool() const { return reason != Reason::none; }
     [[nodiscard]] std::string text() const;
 
-    Kind kind = Kind::none;
-    int rank = 0;   ///< Where it was met.
+    Reason reason = Reason::none;
+    int rank = 0;   ///< The rank that has the setting or the error.
     int error = 0;  ///< An `errno`.
   };
 
@@ -54,7 +54,7 @@ class Neighbours {
   std::uint64_t job_ = 0;
   std::vector<int> hosts_;
   std::vector<ProcessId> processes_;
-  std::vector<Obstacle> obstacles_;  ///< By rank.
+  std::vector<Fallback> fallbacks_;  ///< By rank.
   std::shared_ptr<std::deque<SharedMemory>> mapped_ = std::make_shared<std::deque<SharedMemory>>();
   shm::Node node_;
 };

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <future>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -17,6 +16,7 @@
 #include "progress/transport/mpi/check.hpp"
 #include "runtime/futures/pool.hpp"
 #include "runtime/startup/core.hpp"
+#include "runtime/startup/handshake.hpp"
 #include "runtime/startup/launch.hpp"
 
 namespace towline::process {
@@ -25,7 +25,7 @@ namespace {
 struct Shared {
   std::mutex mutex;
   std::vector<std::shared_ptr<detail::Core>> cores;
-  bool hooked = false;
+  bool handlers_registered = false;
   bool started_mpi = false;
   std::optional<Time> finalize_limit;  ///< Set once a rank is lost.
   std::atomic_flag exit_watched;       ///< Publishes nothing.
@@ -44,7 +44,7 @@ std::vector<std::shared_ptr<detail::Core>> live_cores() {
 
 void shut_all_down() {
   const auto cores = live_cores();
-  // All leave before any waits, so that the order in which ranks made them does not matter.
+  // Every runtime is closed before any is waited for, so the order in which ranks made them does not matter.
   for (const auto& core : cores) core->close();
   for (const auto& core : cores) core->shutdown();
 }
@@ -67,26 +67,22 @@ int at_finalize(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*extra*/
   return MPI_SUCCESS;
 }
 
-/// Only the end of this process makes the launcher end a rank that stays stopped.
+/// After `limit` the process exits, since only that makes the launcher end a rank that stays stopped.
 void finalize_within(Time limit) {
-  std::promise<void> returned;
-  const std::jthread watcher([limit, done = returned.get_future()] {
-    if (done.wait_for(limit) == std::future_status::ready) return;
+  const auto end_job = [limit] {
     std::fprintf(stderr, "[towline] error: MPI_Finalize has waited %s for a lost rank. Ending the job.\n",
                  seconds(limit).c_str());
     fcloseall();
     std::_Exit(EXIT_FAILURE);
-  });
-  const int code = MPI_Finalize();
-  returned.set_value();
-  check_mpi(code, "MPI_Finalize");
+  };
+  check_mpi(call_with_alarm(MPI_Finalize, limit, end_job), "MPI_Finalize");
 }
 
 bool exits_cleanly(int status) { return status == 0 && !in_forked_child() && !is_progress_thread(); }
 
-/// A static's destructor may join a thread that waits for an operation, which only the end of the runtime would end.
-/// But it may as well use the runtime, so that stays until the exiting thread has slept for a while beside pending
-/// operations. If it waits for a future itself, that may just be a slow peer's, and gets longer.
+/// Ends an exit that hangs. A static's destructor may join a thread that waits for an operation, which only shutdown
+/// would end. But a destructor may also use the runtime, so shutdown begins only once the exiting thread has slept for
+/// a while with operations pending. If that thread waits for a future, a peer may just be slow, so it gets longer.
 void watch_exit(int status, bool clean, clockid_t cpu_clock, const std::atomic<bool>& waits_for_future) {
   constexpr Time tick = std::chrono::milliseconds(100);
   Time asleep{};
@@ -142,9 +138,9 @@ void as_exit_begins(int status, void* /*unused*/) {
 void before_cuda_exits(int status, void* /*unused*/) {
   if (!exits_cleanly(status)) return as_exit_begins(status, nullptr);
   bool needed = false;
-  const auto look = [&](const Request& request) { needed |= request.needs_gpu(); };
+  const auto note_gpu_use = [&](const Request& request) { needed |= request.needs_gpu(); };
   for (const auto& core : live_cores())
-    core->inspect([&](const EngineStatus& engine) { engine.channels.each_request(look); });
+    core->inspect([&](const EngineStatus& engine) { engine.channels.each_request(note_gpu_use); });
   if (needed) shut_all_down();
 }
 
@@ -152,13 +148,7 @@ void at_exit(int status, void* /*unused*/) {
   if (!exits_cleanly(status)) return as_exit_begins(status, nullptr);
   shut_all_down();
   try {
-    if (!shared().started_mpi || finalized()) return;
-    const Time limit = finalize_limit().value_or(never);
-    if (limit == never) {
-      check_mpi(MPI_Finalize(), "MPI_Finalize");
-    } else {
-      finalize_within(limit);
-    }
+    if (shared().started_mpi && !finalized()) finalize_within(finalize_limit().value_or(never));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "[towline] error: %s\n", error.what());
   }
@@ -187,13 +177,13 @@ void start_mpi(const Config& config, bool on_world) {
     state.started_mpi = true;
   }
 
-  if (!state.hooked) {
+  if (!state.handlers_registered) {
     int key = 0;
     check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, at_finalize, &key, nullptr), "MPI_Comm_create_keyval");
     check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr), "MPI_Comm_set_attr");
     if (on_exit(at_exit, nullptr) != 0) throw std::bad_alloc();
     exit_hook::handler = as_exit_begins;
-    state.hooked = true;
+    state.handlers_registered = true;
   }
   exit_hook::arm();
 

@@ -11,12 +11,12 @@ namespace towline::process {
 /// Starts MPI unless the program has, and checks that it can do what `config` asks. Throws `launch`.
 void start_mpi(const Config& config, bool on_world);
 
-/// Exit handlers run in reverse. Called once a static runtime is constructed, this gets ahead of its destructor, which
-/// would make a failing rank wait for the others. It is for an `exit` on a thread that has never used the library.
+/// Registers the handler for a failing `exit` on a thread that has never used the library. Call it after constructing a
+/// runtime: the handler then runs before a static runtime's destructor, which would wait for the other ranks.
 void watch_for_failing_exit();
 
-/// Called once CUDA is in use, this gets ahead of CUDA's own exit handlers, after which nothing can leave a GPU.
-/// If operations on a GPU are pending then, the runtimes shut down.
+/// Registers a handler that shuts the runtimes down if operations on a GPU are pending at exit. Call it once CUDA is in
+/// use: the handler then runs before CUDA's own, after which no data can leave a GPU.
 void watch_for_cuda_exit();
 
 /// A runtime has shut down without a rank. `MPI_Finalize` waits for all, so at exit it gets no longer than `limit`.

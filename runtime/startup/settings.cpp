@@ -24,7 +24,7 @@ using namespace std::chrono_literals;
 // Each kind of value knows how it is typed, shown and bounded. `parse` gets trimmed text, in lower case but for paths.
 
 struct Unit {
-  std::string_view name;
+  std::initializer_list<std::string_view> names;
   double factor;
 };
 
@@ -44,13 +44,16 @@ std::optional<double> quantity(std::string_view text, std::initializer_list<Unit
   double number = 0;
   const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || !std::isfinite(number)) return std::nullopt;
-  const auto* unit = std::ranges::find(units, trim({rest, text.data() + text.size()}), &Unit::name);
-  return unit != units.end() ? std::optional(number * unit->factor) : std::nullopt;
+  const std::string_view name = trim({rest, text.data() + text.size()});
+  for (const Unit& unit : units) {
+    if (std::ranges::count(unit.names, name) > 0) return number * unit.factor;
+  }
+  return std::nullopt;
 }
 
 /// A number with no unit. It has no fraction, and `100.000` is refused too: to many it means a hundred thousand.
 std::optional<double> whole_number(std::string_view text) {
-  const auto number = quantity(text, {{"", 1}});
+  const auto number = quantity(text, {{{""}, 1}});
   const std::size_t point = text.find('.');
   const bool grouped = point != text.npos && text.find('e') == text.npos && trim(text.substr(point + 1)).size() == 3;
   return number && *number == std::floor(*number) && !grouped ? number : std::nullopt;
@@ -90,14 +93,8 @@ struct Size : Count<std::size_t> {
   /// K, M, G and T are powers of 1024, with or without the i, as is usual for memory.
   static std::optional<std::size_t> parse(std::string_view text) {
     if (text.ends_with('b')) text.remove_suffix(1);
-    auto bytes = quantity(text, {{"k", 0x1p10},
-                                 {"m", 0x1p20},
-                                 {"g", 0x1p30},
-                                 {"t", 0x1p40},
-                                 {"ki", 0x1p10},
-                                 {"mi", 0x1p20},
-                                 {"gi", 0x1p30},
-                                 {"ti", 0x1p40}});
+    auto bytes =
+        quantity(text, {{{"k", "ki"}, 0x1p10}, {{"m", "mi"}, 0x1p20}, {{"g", "gi"}, 0x1p30}, {{"t", "ti"}, 0x1p40}});
     if (!bytes) bytes = whole_number(text);
     return bytes && *bytes >= 0 && *bytes < 0x1p63 ? std::optional(static_cast<std::size_t>(*bytes)) : std::nullopt;
   }
@@ -122,23 +119,14 @@ struct Duration {
   /// A bare number is refused: other libraries read it as seconds, milliseconds or minutes.
   static std::optional<Time> parse(std::string_view text) {
     if (text == "never" || text == "none" || text == "inf") return never;
-    const auto ns = quantity(text, {{"ns", 1},
-                                    {"us", 1e3},
-                                    {"µs", 1e3},
-                                    {"ms", 1e6},
-                                    {"s", 1e9},
-                                    {"sec", 1e9},
-                                    {"second", 1e9},
-                                    {"seconds", 1e9},
-                                    {"m", 60e9},
-                                    {"min", 60e9},
-                                    {"minute", 60e9},
-                                    {"minutes", 60e9},
-                                    {"h", 3600e9},
-                                    {"hour", 3600e9},
-                                    {"hours", 3600e9}});
-    return ns ? std::optional(detail::saturate(std::chrono::duration<double, std::nano>(std::round(*ns))))
-              : std::nullopt;
+    const auto ns = quantity(text, {{{"ns"}, 1},
+                                    {{"us", "µs"}, 1e3},
+                                    {{"ms"}, 1e6},
+                                    {{"s", "sec", "second", "seconds"}, 1e9},
+                                    {{"m", "min", "minute", "minutes"}, 60e9},
+                                    {{"h", "hour", "hours"}, 3600e9}});
+    if (!ns) return std::nullopt;
+    return detail::saturate(std::chrono::duration<double, std::nano>(std::round(*ns)));
   }
 };
 

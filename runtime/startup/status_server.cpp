@@ -5,7 +5,6 @@
 #include <sys/eventfd.h>
 
 #include <set>
-#include <system_error>
 
 #include "progress/base/assert.hpp"
 
@@ -17,12 +16,13 @@ using namespace std::chrono_literals;
 constexpr std::size_t most_clients = 16;
 constexpr Time fresh_for = 250ms;
 
-/// A forked child closes them, or it would keep its parent's name alive. Never destroyed, since exit needs it.
+/// The listening sockets. A forked child closes them, or their names would outlive its parent's runtime.
 struct Listeners {
   std::mutex mutex;
   std::set<int> open;
 };
 
+/// Never destroyed, since exit needs it.
 Listeners& listeners() {
   static Listeners* const all = [] {
     const auto close_all = [] {
@@ -44,12 +44,11 @@ StatusServer::StatusServer(const StatusAddress& address, std::span<const Process
     : processes_(processes), desk_(desk) {
   try {
     stop_ = Descriptor(eventfd(0, EFD_CLOEXEC));
-    if (stop_.get() < 0) throw std::system_error(errno, std::generic_category());
+    check_system(stop_.get() >= 0);
     {
       const std::lock_guard lock(listeners().mutex);
       Descriptor socket = open_status_socket();
-      if (socket.get() < 0 || address.apply(bind, socket.get()) != 0 || listen(socket.get(), 128) != 0)
-        throw std::system_error(errno, std::generic_category());
+      check_system(socket.get() >= 0 && address.apply(bind, socket.get()) == 0 && listen(socket.get(), 128) == 0);
       listener_ = std::move(socket);
       listeners().open.insert(listener_.get());
     }
@@ -76,15 +75,15 @@ void StatusServer::serve() {
   for (;;) {
     std::vector<pollfd> watched{{listener_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}};
     for (const Client& client : clients_) watched.push_back({client.socket.get(), POLLOUT, 0});
-    const bool called = poll(watched.data(), watched.size(), -1) < 0 || watched[0].revents != 0;
+    const bool has_new_client = poll(watched.data(), watched.size(), -1) < 0 || watched[0].revents != 0;
     if (watched[1].revents != 0) return;
-    if (called) welcome();
+    if (has_new_client) accept_clients();
     std::erase_if(clients_, write_to);
-    if (called) std::this_thread::sleep_for(10ms);  // A flood gets little of the CPU.
+    if (has_new_client) std::this_thread::sleep_for(10ms);  // So that a flood of clients takes little CPU.
   }
 }
 
-void StatusServer::welcome() {
+void StatusServer::accept_clients() {
   for (std::size_t taken = 0; taken < most_clients; ++taken) {
     Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (socket.get() < 0) return;
@@ -106,7 +105,7 @@ bool StatusServer::write_to(Client& client) {
   if (sent < 0) return errno != EAGAIN && errno != EINTR;
   client.sent += sent;
   if (client.sent < client.answer->size()) return false;
-  shutdown(client.socket.get(), SHUT_WR);  // A forked child may hold it open.
+  shutdown(client.socket.get(), SHUT_WR);  // A forked child may keep it open.
   return true;
 }
 

@@ -28,8 +28,8 @@ class StatusServer {
   };
 
   void serve();
-  void welcome();
-  /// Returns whether it is through with the client.
+  void accept_clients();
+  /// Returns whether the client has its whole answer, or is gone.
   static bool write_to(Client& client);
 
   std::span<const ProcessId> processes_;

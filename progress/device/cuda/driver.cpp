@@ -77,9 +77,15 @@ void adopt_context(CUcontext context) {
   if (current != context) TOWLINE_CUDA(cuCtxSetCurrent, context);
 }
 
-IgnoreCaptures::~IgnoreCaptures() { TOWLINE_CUDA_RELEASE(cuThreadExchangeStreamCaptureMode, &mode_); }
+InContext::InContext(CUcontext context) {
+  TOWLINE_CUDA(cuCtxPushCurrent, context);
+  const CUresult result = driver()->cuThreadExchangeStreamCaptureMode(&mode_);
+  if (result != CUDA_SUCCESS) TOWLINE_CUDA_RELEASE(cuCtxPopCurrent, &context);
+  check(result, "cuThreadExchangeStreamCaptureMode");
+}
 
 InContext::~InContext() {
+  TOWLINE_CUDA_RELEASE(cuThreadExchangeStreamCaptureMode, &mode_);
   CUcontext popped = nullptr;
   TOWLINE_CUDA_RELEASE(cuCtxPopCurrent, &popped);
 }

@@ -35,25 +35,16 @@ void check(CUresult result, const char* call);
 /// Whether a query found its work complete. Throws if it found an error, which would never clear.
 bool complete(CUresult result, const char* call);
 
-/// While it lives, this thread's calls do not break a graph capture on another thread.
-class IgnoreCaptures {
- public:
-  IgnoreCaptures() { TOWLINE_CUDA(cuThreadExchangeStreamCaptureMode, &mode_); }
-  IgnoreCaptures(const IgnoreCaptures&) = delete;
-  IgnoreCaptures& operator=(const IgnoreCaptures&) = delete;
-  ~IgnoreCaptures();
-
- private:
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-};
-
-/// Makes a context current for a scope.
+/// Makes a context current for a scope, in which this thread's calls do not break a graph capture on another thread.
 class InContext {
  public:
-  explicit InContext(CUcontext context) { TOWLINE_CUDA(cuCtxPushCurrent, context); }
+  explicit InContext(CUcontext context);
   InContext(const InContext&) = delete;
   InContext& operator=(const InContext&) = delete;
   ~InContext();
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 /// Makes a context current on a thread of Towline's own, and exempts that thread from graph captures for good.

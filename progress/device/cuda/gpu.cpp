@@ -8,7 +8,7 @@ namespace towline::cuda {
 namespace {
 
 /// With the three copy streams, no more than a context's eight hardware queues: a relay that shared one with them would
-/// hold up every copy while it waits.
+/// delay every copy while it waits.
 constexpr int relays_made_ahead = 5;
 
 CUdeviceptr address(Memory memory) { return reinterpret_cast<CUdeviceptr>(memory.pointer); }
@@ -47,7 +47,8 @@ GatePtr Gpu::after_event(CUevent event) {
 
 GatePtr Gpu::copy(Memory to, Memory from, std::size_t bytes) {
   EventPtr event = pool_.take_event();
-  Copy& copy = event->copy = {on_device_, address(to), address(from), bytes};
+  Copy& copy = event->copy;
+  copy = {.stream = on_device_, .to = address(to), .from = address(from), .bytes = bytes};
   if (to.device == nullptr || from.device == nullptr) {
     copy.stream = to.device == nullptr ? to_host_ : to_device_;
   } else if (to.device != from.device) {

@@ -9,12 +9,12 @@
 
 #include "progress/base/threads.hpp"
 #include "progress/base/yielder.hpp"
-#include "progress/device/cuda/naps.hpp"
+#include "progress/device/cuda/poll_interval.hpp"
 
 namespace towline::cuda {
 namespace {
 
-/// A query costs about a microsecond, so a pass cannot ask for every gate.
+/// A query costs about a microsecond, so a pass stops after this many gates that have not fired.
 constexpr int most_misses = 16;
 
 void end(Event& event, Event::State state) {
@@ -42,7 +42,7 @@ GpuThread::GpuThread(CUcontext context, const Config& config) : context_(context
 }
 
 GpuThread::~GpuThread() {
-  if (course_.exchange(Course::stopping) == Course::abandoned) {
+  if (state_.exchange(State::stopping) == State::abandoned) {
     thread_.detach();
     return;
   }
@@ -51,14 +51,13 @@ GpuThread::~GpuThread() {
 }
 
 void GpuThread::abandon() {
-  course_ = Course::abandoning;
+  state_ = State::abandoning;
   doorbell_.ring();
-  for (int tries = 0; course_ != Course::abandoned && tries < 1000; ++tries)
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  poll_for(std::chrono::seconds(1), [this] { return state_ == State::abandoned; });
 }
 
 GatePtr GpuThread::watch(EventPtr event) {
-  event->holders.fetch_add(1, std::memory_order_relaxed);
+  event->references.fetch_add(1, std::memory_order_relaxed);
   GatePtr gate(event.get());
   {
     const std::lock_guard lock(mutex_);
@@ -70,7 +69,7 @@ GatePtr GpuThread::watch(EventPtr event) {
 
 void GpuThread::run() {
   become_background_thread("towline-gpu");
-  prctl(PR_SET_TIMERSLACK, 1000);  // Should this fail, its naps are merely 50 us longer.
+  prctl(PR_SET_TIMERSLACK, 1000);  // Should this fail, its sleeps are merely 50 us longer.
   Yielder yielder;
   for (Time last_work = steady_now(); running();) {
     bool worked = take_new();
@@ -88,11 +87,11 @@ void GpuThread::run() {
     if (idle < Yielder::stay_awake && !yielder.contended(now)) {
       yielder.yield(now);
     } else if (!copying || idle >= Yielder::keep_core) {
-      sleep(copying || !gates_.empty() ? nap_after(idle, config_.max_sleep) : never);
+      sleep(copying || !gates_.empty() ? poll_interval(idle, config_.max_sleep) : never);
     }
   }
-  // Even a thread's end runs the driver's code.
-  if (Course expected = Course::abandoning; !course_.compare_exchange_strong(expected, Course::abandoned)) return;
+  // An abandoned thread never returns, since even a thread's end runs the driver's code.
+  if (State expected = State::abandoning; !state_.compare_exchange_strong(expected, State::abandoned)) return;
   for (;;) pause();
 }
 
@@ -159,7 +158,7 @@ bool GpuThread::poll_other_gates() {
 }
 
 bool GpuThread::has_ended(Event& event) {
-  if (event.holders.load(std::memory_order_relaxed) == 1) return true;  // Its request has ended without it.
+  if (event.references.load(std::memory_order_relaxed) == 1) return true;  // Its request has ended without it.
   try {
     adopt_context(context_);
     if (!complete(driver()->cuEventQuery(event.handle), "cuEventQuery")) return false;

@@ -26,9 +26,9 @@ class GpuThread {
 
  private:
   using Events = std::deque<EventPtr>;
-  enum class Course : std::uint8_t { running, stopping, abandoning, abandoned };
+  enum class State : std::uint8_t { running, stopping, abandoning, abandoned };
 
-  [[nodiscard]] bool running() const { return course_ == Course::running; }
+  [[nodiscard]] bool running() const { return state_ == State::running; }
   void run();
   bool take_new();
   void start(EventPtr event);
@@ -40,11 +40,11 @@ class GpuThread {
   CUcontext context_;
   const Config& config_;
   Doorbell doorbell_;
-  std::atomic<Course> course_{Course::running};  ///< Publishes nothing.
+  std::atomic<State> state_{State::running};  ///< Publishes nothing.
   std::mutex mutex_;
   Events new_;  ///< Under the mutex. The rest is the thread's.
   Events taken_;
-  std::map<CUstream, Events> copies_;  ///< A stream's end in order.
+  std::map<CUstream, Events> copies_;  ///< By stream, since a stream's copies end in order.
   Events gates_;
   std::size_t next_gate_ = 0;
   std::thread thread_;

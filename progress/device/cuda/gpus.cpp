@@ -59,7 +59,7 @@ class Gpus::Loaded {
     for (const auto& [context, gpu] : gpus_) gpu->abandon();
   }
 
-  /// What stands for a driver's error. Other errors are the caller's own, and are thrown again.
+  /// The stand-in GPU for a driver's error. Other errors are the caller's own, and are thrown again.
   Broken& broken_by(const Error& error) {
     if (error.code() != Errc::cuda) throw error;
     const std::lock_guard lock(tables_);
@@ -114,7 +114,6 @@ class Gpus::Loaded {
     for (auto* gpu = gpus.begin(); gpu != gpus.end(); ++gpu) {
       if (*gpu == nullptr || std::find(gpus.begin(), gpu, *gpu) != gpu) continue;
       const cuda::InContext scope((*gpu)->context());
-      const cuda::IgnoreCaptures ignoring;
       *next++ = (*gpu)->after_stream(stream);
     }
     return gates;
@@ -126,17 +125,17 @@ class Gpus::Loaded {
     Gpu* gpu = buffers[0] != nullptr ? buffers[0] : (buffers[1] != nullptr ? buffers[1] : current_gpu(true));
     if (gpu == nullptr) throw Error(Errc::cuda, "`after` names an event, but no CUDA context is in use");
     const cuda::InContext scope(gpu->context());
-    const cuda::IgnoreCaptures ignoring;
     return cuda::complete(driver()->cuEventQuery(event), "cuEventQuery") ? nullptr : gpu->after_event(event);
   }
 
-  /// That of this thread's context. If it has none and `or_any` is set, the first GPU that the program has used.
+  /// The GPU of this thread's context. If it has none and `or_any` is set, the first GPU that the program has used.
   Gpu* current_gpu(bool or_any) {
     CUcontext context = nullptr;
     const CUresult result = driver()->cuCtxGetCurrent(&context);
     if (cuda_unused(result)) return nullptr;
     cuda::check(result, "cuCtxGetCurrent");
-    if (context != nullptr || !or_any) return context != nullptr ? &gpu_of(context) : nullptr;
+    if (context != nullptr) return &gpu_of(context);
+    if (!or_any) return nullptr;
 
     int count = 0;
     TOWLINE_CUDA(cuDeviceGetCount, &count);
@@ -167,7 +166,7 @@ class Gpus::Loaded {
     return retain_primary(device);
   }
 
-  /// With `setting_up_` held.
+  /// With `setting_up_` locked.
   CUcontext retain_primary(CUdevice device) {
     if (!primaries_.contains(device)) {
       CUcontext context = nullptr;
@@ -184,7 +183,6 @@ class Gpus::Loaded {
     if (gpus_.contains(context)) return *gpus_.at(context);
 
     const cuda::InContext scope(context);
-    const cuda::IgnoreCaptures ignoring;
     CUdevice device = 0;
     TOWLINE_CUDA(cuCtxGetDevice, &device);
     // Retained so that the context outlives what we make in it.
@@ -194,10 +192,10 @@ class Gpus::Loaded {
                "using GPU " + std::to_string(device) + ": device data is " +
                    (config_.cuda_direct ? "direct to MPI, except for reductions" : "staged through pinned memory"));
     const std::lock_guard tables(tables_);
-    return *(gpus_[context] = std::move(gpu));
+    return *gpus_.emplace(context, std::move(gpu)).first->second;
   }
 
-  /// With `setting_up_` held. The flags are the program's to choose, so they stay as they are.
+  /// With `setting_up_` locked. The flags are the program's to choose, so they stay as they are.
   void warn_of_spinning(unsigned flags) {
     const unsigned waiting = flags & CU_CTX_SCHED_MASK;
     if ((waiting != CU_CTX_SCHED_AUTO && waiting != CU_CTX_SCHED_SPIN) || !has_one_cpu()) return;
@@ -213,7 +211,6 @@ class Gpus::Loaded {
     const std::lock_guard lock(setting_up_);
     if (pinned_.ready()) return;
     const cuda::InContext scope(gpu.context());
-    const cuda::IgnoreCaptures ignoring;
     pinned_.set_up(log_);
     pinned_owner_ = &gpu;
   }
@@ -223,8 +220,8 @@ class Gpus::Loaded {
   cuda::Pinned pinned_;
   Gpu* pinned_owner_ = nullptr;
   bool warned_of_spinning_ = false;
-  std::mutex setting_up_;     ///< Held through slow driver calls, by whoever adds to the tables.
-  std::shared_mutex tables_;  ///< Held only to read or insert, so that one GPU's set-up does not hold up another's use.
+  std::mutex setting_up_;     ///< Locked through slow driver calls, by whoever adds to the tables.
+  std::shared_mutex tables_;  ///< Locked only to read or insert, so that one GPU's set-up does not delay another's use.
   std::map<CUcontext, std::unique_ptr<Gpu>> gpus_;
   std::map<CUdevice, CUcontext> primaries_;
   std::map<std::string, Broken> broken_;  ///< By message, of which the driver has few.

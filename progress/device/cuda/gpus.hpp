@@ -26,7 +26,7 @@ class Gpus {
   /// Finds out where a buffer is. Pinned memory counts as the host's, and managed memory as a GPU's.
   /// Throws if `bytes` run past a device allocation. A driver's error, here or in `capture`, becomes a gate that fails.
   Memory locate(const void* pointer, std::size_t bytes);
-  /// Marks the work that an operation on `in` and `out` must wait for, as it stands now. The gates come first.
+  /// Marks the work that an operation on `in` and `out` must wait for, as it stands now. Null entries come last.
   std::array<GatePtr, 3> capture(After after, Memory in, Memory out);
   /// For a process that is ending in failure: its threads stop calling the driver, which is about to go.
   void abandon();

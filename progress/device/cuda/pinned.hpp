@@ -16,7 +16,7 @@ class Pinned {
  public:
   Pinned(std::size_t bytes, std::vector<SharedRange> slots) : bytes_(bytes), slots_(std::move(slots)) {}
 
-  /// In the current context. If the driver will not take the slots, it says so in the log and does without.
+  /// A context must be current. If the driver will not pin the slots, this warns and does without them.
   void set_up(const Log& log);
   void free() noexcept;
   [[nodiscard]] bool ready() const { return start_.load(std::memory_order_acquire) != nullptr; }

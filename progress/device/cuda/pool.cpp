@@ -13,7 +13,7 @@ bool Event::fired() {
 }
 
 void Event::release() noexcept {
-  if (holders.fetch_sub(1, std::memory_order_acq_rel) == 1) pool.give_back(*this);
+  if (references.fetch_sub(1, std::memory_order_acq_rel) == 1) pool.give_back(*this);
 }
 
 void Event::record(CUstream stream) {
@@ -37,7 +37,7 @@ EventPtr Pool::take_event() {
   if (free_events_.empty()) free_events_.push_back(&events_.emplace_back(*this));
   Event* event = free_events_.back();
   free_events_.pop_back();
-  event->holders.store(1, std::memory_order_relaxed);
+  event->references.store(1, std::memory_order_relaxed);
   return EventPtr(event);
 }
 

@@ -23,22 +23,22 @@ struct Copy {
   CUcontext from_context = nullptr;
 };
 
-/// A gate, which its request and the GPU's thread both hold. The last to release it returns it to its pool.
+/// A gate, which its request and the GPU's thread both refer to. The last to release it returns it to its pool.
 struct Event final : Gate {
   enum class State : std::uint8_t { pending, passed, failed };
 
   explicit Event(Pool& owner) : pool(owner) {}
   bool fired() override;
   void release() noexcept override;
-  /// In the current context.
+  /// The context must be current.
   void record(CUstream stream);
 
   Pool& pool;
   CUevent handle = nullptr;                  ///< Made when it is first recorded.
   CUstream relay = nullptr;                  ///< The pooled stream that waits for a user's event on its behalf.
-  Copy copy;                                 ///< The one that it follows, if that has a stream.
+  Copy copy;                                 ///< The copy whose end it marks. Its stream is null if there is none.
   std::atomic<State> state{State::pending};  ///< Publishes `error`.
-  std::atomic<int> holders{0};               ///< Publishes that one is done with it.
+  std::atomic<int> references{0};            ///< Publishes that an owner has finished with the event.
   std::string error;
 };
 
@@ -62,7 +62,7 @@ class Pool {
   CUstream take_relay();
 
  private:
-  std::mutex mutex_;  ///< Never held across a driver call, which may wait for a kernel.
+  std::mutex mutex_;  ///< Never locked across a driver call, which may wait for a kernel.
   std::deque<Event> events_;
   std::vector<Event*> free_events_;
   std::vector<CUstream> streams_;
