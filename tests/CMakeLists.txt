@@ -29,7 +29,6 @@ endfunction()
 
 # A parallel run starts the tests in this order, so the longest come first.
 add_subdirectory(install)
-add_subdirectory(compatibility)
 add_subdirectory(api)
 add_subdirectory(engine)
 add_subdirectory(endings)

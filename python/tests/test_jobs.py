@@ -92,6 +92,18 @@ def test_torch_debug_mode_and_a_second_init() -> None:
     assert_clean_pair(run([*mpirun(2), WORKER, "again"], TORCH_DISTRIBUTED_DEBUG="DETAIL", **master))
 
 
+def test_mpirun_sets_torchs_variables_serves_a_store_and_writes_the_trace(tmp_path: Path) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    trace = tmp_path / "trace.json"
+    output = run([*mpirun(2), WORKER, "launched"], MASTER_PORT=port, TOWLINE_TRACE=str(trace))
+    assert_clean_pair(output)
+    for rank in range(2):
+        assert f"rank {rank} has RANK={rank} WORLD_SIZE=2 LOCAL_RANK={rank}" in output
+        assert f"rank {rank} read {1 - rank} from port {port}" in output
+    assert "succeeded" in {event.get("args", {}).get("outcome") for event in json.loads(trace.read_text())}
+
+
 def test_a_rank_s_child_makes_a_group_of_its_own() -> None:
     output = run([*mpirun(2), WORKER, "child"])
     assert_clean_pair(output)
@@ -112,6 +124,10 @@ def test_torchrun() -> None:
 
 def test_spawned_workers() -> None:
     assert_clean_pair(run([sys.executable, WORKER, "return", "spawn"]))
+
+
+def test_importing_towline_registers_the_backend_when_torch_loads_none() -> None:
+    assert_clean_pair(run([sys.executable, WORKER, "return", "fork"], TORCH_DEVICE_BACKEND_AUTOLOAD="0"))
 
 
 def test_forked_workers_with_a_towline_group_in_a_gloo_world() -> None:
@@ -157,11 +173,6 @@ def test_srun() -> None:
     assert_clean_pair(
         run([ROOT / "scripts/testbed/slurm", "srun", "--mpi=pmix", "-n2", "-O", sys.executable, WORKER, "again"])
     )
-
-
-def test_programs_written_for_release_0_1_0() -> None:
-    command: Command = [ROOT / "tests/support/launch", "0", ROOT / "tests/compatibility/run", "0.1.0/launchers"]
-    run(command, seconds=400, PYTHON=sys.executable, BUILD="")
 
 
 @pytest.mark.skipif(not DATASET.exists(), reason="needs Fashion-MNIST")

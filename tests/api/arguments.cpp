@@ -131,6 +131,60 @@ TEST_CASE("a bad argument throws at the call, names its cause, and leaves the ch
   job.require_usable(world);
 }
 
+TEST_CASE("a stream is refused when CUDA is off") {
+  const Job job({.cuda = false});
+  int value = 0;
+  auto* const stream = reinterpret_cast<CUstream_st*>(&value);
+  expect_error(Errc::cuda, [&] { job.world.recv(one(value), job.left, {.after = stream}); }, {"TOWLINE_CUDA"});
+  job.require_usable(job.world);
+}
+
+TEST_CASE("After tells a stream from an event, and both from no wait") {
+  using towline::After;
+  int target = 0;
+  const After stream = reinterpret_cast<CUstream_st*>(&target);
+  const After event = reinterpret_cast<CUevent_st*>(&target);
+  REQUIRE(stream.kind() == After::Kind::stream);
+  REQUIRE(stream.handle() == &target);
+  REQUIRE(event.kind() == After::Kind::event);
+  REQUIRE(event.handle() == &target);
+  REQUIRE(After(nullptr).kind() == After::Kind::stream);
+  REQUIRE(After(towline::immediately).kind() == After::Kind::nothing);
+  REQUIRE(After().kind() == After::Kind::automatic);
+}
+
+TEST_CASE("options, buffers and lists of integers give back what they were made from") {
+  const auto owner = std::make_shared<int>();
+  const towline::Options options{.timeout = 1min, .keep_alive = owner};
+  REQUIRE(options.timeout.value() == 1min);
+  REQUIRE(options.keep_alive.copy() == owner);
+  REQUIRE_FALSE(towline::Timeout().value());
+  REQUIRE_FALSE(towline::KeepAlive().copy());
+
+  const Buffer<int> buffer{owner.get(), 1};
+  REQUIRE(buffer.data() == owner.get());
+  REQUIRE(buffer.size() == 1);
+  REQUIRE(buffer.begin() == owner.get());
+  REQUIRE(buffer.end() == owner.get() + 1);
+  REQUIRE(towline::Integers{2, 0}.values() == std::vector<std::int64_t>{2, 0});
+}
+
+TEST_CASE("an error keeps its code and its text, and a code's name is its enumerator") {
+  const towline::Error error(Errc::limit, "text");
+  REQUIRE(error.code() == Errc::limit);
+  REQUIRE(std::string(error.what()) == "text");
+
+  std::string names;
+  for (const Errc code : {Errc::invalid_argument, Errc::truncated, Errc::mismatch, Errc::timeout, Errc::cancelled,
+                          Errc::peer_left, Errc::shutdown, Errc::limit, Errc::launch, Errc::mpi, Errc::cuda,
+                          Errc::aborted, Errc::closed, Errc::peer_lost}) {
+    names.append(to_string(code)).append(" ");
+  }
+  REQUIRE(names ==
+          "invalid_argument truncated mismatch timeout cancelled peer_left shutdown limit launch mpi cuda "
+          "aborted closed peer_lost ");
+}
+
 TEST_CASE("names and labels have a limit") {
   const Job job;
   job.world.channel(std::string(1024, 'n')).barrier({.label = std::string(256, 'l')}).get();

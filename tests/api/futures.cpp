@@ -104,6 +104,7 @@ TEST_CASE("a finished operation can be waited for again, from any thread and any
   future.wait();
   REQUIRE(future.wait_for(0s));
   REQUIRE(is_pattern(future.get().data, 100, 0));
+  REQUIRE(&future.get() == &future.get());
 }
 
 TEST_CASE("the only future of a value gives it up without a copy, and one of several does not") {
@@ -145,6 +146,13 @@ TEST_CASE("a continuation's future is unwrapped, and its value may be move-only"
   REQUIRE(*taken == 3);
   REQUIRE(length(inner.future().get()) == 2);
   expect_failure(Errc::invalid_argument, unwrapped.then([](const Message&) { return Future<void>(); }), {"empty"});
+}
+
+TEST_CASE("a continuation may take its value by rvalue reference, and move from it") {
+  const Job job;
+  job.world.send(pattern(5, 1), job.rank);
+  const auto take = [](Message&& message) { return std::move(message.data); };
+  REQUIRE(is_pattern(job.world.recv_message(job.rank).then(take).get(), 5, 1));
 }
 
 TEST_CASE("a future that a continuation returns may borrow its value and captures") {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <mutex>
 #include <set>
 
 #define BOOST_BIND_GLOBAL_PLACEHOLDERS  // Or Boost 1.74 warns of its own header.
@@ -31,7 +32,7 @@ class TraceFile {
     if (owner_) unlink(path.c_str());
   }
 
-  /// Each event's fields that are not objects, once all ranks have written theirs. Throws if the file is not JSON.
+  /// Each event's fields and arguments, once all ranks have written theirs. Throws if the file is not JSON.
   [[nodiscard]] std::vector<std::map<std::string, std::string>> events() const {
     MPI_Barrier(MPI_COMM_WORLD);
     boost::property_tree::ptree tree;
@@ -42,7 +43,10 @@ class TraceFile {
       auto& fields = result.emplace_back();
       for (const auto& [key, value] : event.second) {
         fields[key] = value.data();
-        for (const auto& inner : value) fields["text"] += inner.second.data() + "\n";
+        for (const auto& [inner_key, inner] : value) {
+          fields[inner_key] = inner.data();
+          fields["text"] += inner.data() + "\n";
+        }
       }
       fields["text"] += fields["name"] + "\n" + fields["cat"];
     }
@@ -115,6 +119,32 @@ TEST_CASE("a healthy run logs nothing") {
   REQUIRE(log.entries().empty());
 }
 
+TEST_CASE("a log sink is told each entry's level", "[two]") {
+  using towline::LogLevel;
+  std::mutex mutex;
+  std::map<LogLevel, std::string> entries;
+  const auto logged = [&](LogLevel level, std::string_view part) {
+    return eventually([&] {
+      const std::scoped_lock lock(mutex);
+      return contains(entries[level], part);
+    });
+  };
+  const Log restores_the_default;
+  towline::set_log_sink([&](LogLevel level, std::string_view text) {
+    const std::scoped_lock lock(mutex);
+    entries[level] += text;
+  });
+
+  const Job job({.report_after = 20ms, .log_level = LogLevel::info});
+  const auto slow = job.world.channel("slow").recv_message(job.rank, {.timeout = patience});
+  expect_failure(Errc::mismatch, job.world.channel("wrong").barrier({.tag = job.rank}));
+  REQUIRE(logged(LogLevel::warning, "world/slow"));
+  REQUIRE(slow.cancel());
+  if (job.rank != 0) return;
+  REQUIRE(logged(LogLevel::info, "started"));
+  REQUIRE(logged(LogLevel::error, "world/wrong"));
+}
+
 TEST_CASE("a log sink may throw or use the runtime") {
   const Log restores_the_default;
   const Job job({.report_after = 20ms});
@@ -180,4 +210,25 @@ TEST_CASE("the trace shows operations that failed", "[two]") {
     if (contains(event["text"], "doomed")) ranks.insert(event["pid"]);
   }
   REQUIRE(ranks.size() == static_cast<std::size_t>(size));
+}
+
+TEST_CASE("the trace gives each operation's channel, call, label and outcome") {
+  const Log log;
+  const TraceFile file("outcomes");
+  {
+    const Job job({.trace = file.path});
+    const Comm comm = job.world.channel("traced");
+    comm.barrier({.label = "done"}).get();
+    expect_failure(Errc::timeout, comm.recv_message(any_source, {.timeout = 1ms, .label = "overdue"}));
+    const auto withdrawn = comm.recv_message(any_source, {.label = "withdrawn"});
+    job.meet();
+    REQUIRE(withdrawn.cancel());
+  }
+  std::set<std::string> seen;
+  for (auto& event : file.events()) {
+    if (event["channel"] != "world/traced") continue;
+    REQUIRE(contains(event["call"], event["label"] == "done" ? "barrier(" : "recv_message("));
+    seen.insert(event["label"] + " " + event["outcome"]);
+  }
+  REQUIRE(seen == std::set<std::string>{"done succeeded", "overdue failed", "withdrawn cancelled"});
 }

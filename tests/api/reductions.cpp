@@ -96,6 +96,22 @@ TEST_CASE("every op on every type is right, or is refused with both names", "[sw
   }
 }
 
+TEST_CASE("char and std::byte are reduced as integers") {
+  const Job job;
+  char letter = 2;
+  job.world.all_reduce(one(letter), Op::sum).get();
+  REQUIRE(letter == 2 * job.size);
+  std::byte bits = std::byte{1} << job.rank;
+  job.world.all_reduce(one(bits), Op::bit_xor).get();
+  REQUIRE(std::to_integer<int>(bits) == (1 << job.size) - 1);
+}
+
+TEST_CASE("short floats have the standard layouts") {
+  static_assert(sizeof(float16) == 2 && sizeof(bfloat16) == 2);
+  REQUIRE(float16(1.0F).bits == 0x3c00);
+  REQUIRE(bfloat16(1.0F).bits == 0x3f80);
+}
+
 TEST_CASE("a NaN on any rank gives NaN, and zeros are ordered by sign", "[sweep]") {
   const Job job;
   const double infinity = std::numeric_limits<double>::infinity();

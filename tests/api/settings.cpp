@@ -37,28 +37,49 @@ Config config_with(const char* name, const char* value) {
 
 TEST_CASE("sizes, times and switches are read as people type them", "[settings]") {
   const std::vector<std::pair<const char*, std::size_t>> sizes{
-      {"64MiB", 64 << 20}, {" 64 mib\t", 64 << 20},        {"4096", 4096},    {"100 B", 100},
-      {"1.5KiB", 1536},    {"5GiB", std::size_t{5} << 30}, {"1e6", 1'000'000}};
+      {"64MiB", 64 << 20}, {" 64 mib\t", 64 << 20}, {"4096", 4096},
+      {"100 B", 100},      {"1.5KiB", 1536},        {"5GiB", std::size_t{5} << 30},
+      {"1e6", 1'000'000},  {"64 mb", 64 << 20},     {"64M", 64 << 20},
+      {"64MB", 64 << 20},  {"64k", 64 << 10},       {" 16KB ", 16 << 10},
+      {"1.5 MB", 3 << 19}, {"1G", 1 << 30},         {"1TiB", std::size_t{1} << 40}};
   for (const auto& [text, bytes] : sizes) {
     CAPTURE(text);
     REQUIRE(config_with("TOWLINE_MAX_MESSAGE_BYTES", text).max_message_bytes == bytes);
   }
-  for (const char* text : {"64 mb", "64M", "64MB"}) {
-    CAPTURE(text);
-    const std::size_t bytes = config_with("TOWLINE_MAX_MESSAGE_BYTES", text).max_message_bytes;
-    REQUIRE((bytes == 64 << 20 || bytes == 64'000'000));
-  }
   const std::vector<std::pair<const char*, std::chrono::nanoseconds>> times{
-      {"1.5s", 1500ms}, {" 250 MS ", 250ms}, {"2min", 2min}, {"1h", 1h}, {"900us", 900us}, {".5 s", 500ms}};
+      {"1.5s", 1500ms}, {" 250 MS ", 250ms}, {"2min", 2min},     {"1h", 1h},
+      {"900us", 900us}, {".5 s", 500ms},     {"500000ns", 500us}};
   for (const auto& [text, time] : times) {
     CAPTURE(text);
     REQUIRE(config_with("TOWLINE_TIMEOUT", text).timeout == time);
+  }
+  for (const char* text : {"never", "none", "inf"}) {
+    CAPTURE(text);
+    REQUIRE(config_with("TOWLINE_REPORT_AFTER", text).report_after == towline::no_timeout);
   }
   for (const char* text : {"TRUE", " yes", "On", "1 "}) {
     REQUIRE(config_with("TOWLINE_ALLOW_SINGLETONS", text).allow_singletons);
   }
   for (const char* text : {"False", "NO", "off", "0"}) REQUIRE_FALSE(config_with("TOWLINE_CUDA", text).cuda);
+  const Log log;
+  REQUIRE(config_with("TOWLINE_LOG_LEVEL", "debug").log_level == towline::LogLevel::debug);
+  REQUIRE(config_with("TOWLINE_LOG_LEVEL", "info").log_level == towline::LogLevel::info);
   REQUIRE(config_with("TOWLINE_LOG_LEVEL", " ERROR ").log_level == towline::LogLevel::error);
+}
+
+TEST_CASE("a variable can set a default again, and an empty one leaves the program's value", "[settings]") {
+  const Environment environment({{"TOWLINE_SPIN", "no"},
+                                 {"TOWLINE_PROGRESS_CPU", "-1"},
+                                 {"TOWLINE_CUDA_DIRECT", "off"},
+                                 {"TOWLINE_LOG_LEVEL", "warning"},
+                                 {"TOWLINE_MAX_CHANNELS", ""}});
+  const Runtime runtime(
+      {.spin = true, .progress_cpu = 0, .max_channels = 77, .cuda_direct = true, .log_level = towline::LogLevel::off});
+  REQUIRE_FALSE(runtime.config().spin);
+  REQUIRE(runtime.config().progress_cpu == -1);
+  REQUIRE_FALSE(runtime.config().cuda_direct);
+  REQUIRE(runtime.config().log_level == towline::LogLevel::warning);
+  REQUIRE(runtime.config().max_channels == 77);
 }
 
 TEST_CASE("a point in a size or a count is never taken to cut the number short", "[settings]") {
@@ -117,7 +138,7 @@ TEST_CASE("a bad setting is an error that names its variable", "[settings]") {
   const std::vector<std::pair<const char*, std::vector<const char*>>> settings{
       {"TOWLINE_CHUNK_BYTES", {"0", "-1", "lots", "64 furlongs", "1s", "1MiB 2", "nan", "1e30", "4GiB"}},
       {"TOWLINE_MAX_MESSAGE_BYTES", {"99999999999999999999999", "17179869184GiB"}},
-      {"TOWLINE_TIMEOUT", {"-1s", "soon", "1MiB", "nan s", "1,5s"}},
+      {"TOWLINE_TIMEOUT", {"30", "-1s", "soon", "1MiB", "nan s", "1,5s"}},
       {"TOWLINE_WINDOW_CHUNKS", {"0", "1.5", "-8"}},
       {"TOWLINE_QUEUE_CAPACITY", {"0"}},
       {"TOWLINE_PROGRESS_CPU", {"100000", "-2", "first"}},

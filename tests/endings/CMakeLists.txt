@@ -107,6 +107,9 @@ set(both_traced ENVIRONMENT TOWLINE_TRACE=trace.json "TRACED_LABELS=first second
 add_ending(trace_after_chdir success ${both_traced})
 add_ending(trace_of_a_late_runtime success ${both_traced})
 add_ending(trace_of_an_uncaught_error failure RANKS 1 ENVIRONMENT TOWLINE_TRACE=trace.json TRACED_LABELS=fatal)
+add_ending(trace_of_a_failing_exit 3 RANKS 1 ENVIRONMENT TOWLINE_TRACE=trace.json TRACED_OUTCOMES=abandoned)
+add_ending(trace_of_a_stuck_mpi_call failure RANKS 1 OUTPUT "Aborting the job"
+  ENVIRONMENT TOWLINE_TRACE=trace.json "TRACED_OUTCOMES=late aborted")
 
 use_program(launches)
 set(in_step RANKS 0 ENVIRONMENT SLURM_JOBID=1 SLURM_NODELIST=localhost SLURM_STEP_ID=0)

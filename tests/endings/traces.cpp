@@ -42,11 +42,30 @@ void trace_of_an_uncaught_error() {
   [&]() noexcept { runtime.world().recv_message(any_source, {.timeout = 1ms, .label = "fatal"}).get(); }();
 }
 
+void trace_of_a_failing_exit() {
+  const Runtime runtime;
+  runtime.world().recv_message(any_source);
+  require(runtime.pending().size() == 1);
+  std::exit(3);
+}
+
+/// MPI may still write to the buffer of a call that has timed out, so the job is aborted.
+void trace_of_a_stuck_mpi_call() {
+  const Runtime runtime({.report_after = 50ms, .abort_after = 200ms});
+  int value = 0;
+  const auto never_matched = [&](MPI_Request* request) {
+    return MPI_Irecv(&value, 1, MPI_INT, 0, 0, MPI_COMM_SELF, request);
+  };
+  mpi::submit(runtime.world(), never_matched, {.timeout = 1s}).wait();
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   return play({{"trace_after_chdir", trace_after_chdir},
                {"trace_of_a_late_runtime", trace_of_a_late_runtime},
-               {"trace_of_an_uncaught_error", trace_of_an_uncaught_error}},
+               {"trace_of_an_uncaught_error", trace_of_an_uncaught_error},
+               {"trace_of_a_failing_exit", trace_of_a_failing_exit},
+               {"trace_of_a_stuck_mpi_call", trace_of_a_stuck_mpi_call}},
               argc, argv);
 }

@@ -8,6 +8,12 @@ if(BUILD_SHARED_LIBS)
   add_test(NAME install.exports COMMAND ${here}/exports $<TARGET_FILE:towline> ${PROJECT_VERSION})
 endif()
 
+get_filename_component(cmake_dir ${CMAKE_COMMAND} DIRECTORY)
+set(tools "PATH=${cmake_dir}:$ENV{PATH}" CXX=${CMAKE_CXX_COMPILER} CMAKE_GENERATOR=${CMAKE_GENERATOR}
+  "SPDLOG_HEADERS=$<JOIN:$<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>,:>")
+towline_add_test(install.options RANKS 0 ENVIRONMENT ${tools} MPICXX=${MPI_CXX_COMPILER}
+  COMMAND ${here}/options -DBoost_DIR=${Boost_DIR} -Dspdlog_DIR=${spdlog_DIR} -DCatch2_DIR=${Catch2_DIR})
+
 find_package(Git QUIET)
 find_package(PkgConfig QUIET)
 if(NOT Git_FOUND OR NOT PkgConfig_FOUND)
@@ -15,9 +21,6 @@ if(NOT Git_FOUND OR NOT PkgConfig_FOUND)
   return()
 endif()
 
-get_filename_component(cmake_dir ${CMAKE_COMMAND} DIRECTORY)
-set(tools "PATH=${cmake_dir}:$ENV{PATH}" CXX=${CMAKE_CXX_COMPILER} CMAKE_GENERATOR=${CMAKE_GENERATOR}
-  "SPDLOG_HEADERS=$<JOIN:$<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>,:>")
 if(TOWLINE_INSTALL)
   towline_add_test(install.archive RANKS 0 COMMAND ${here}/archive ${PROJECT_BINARY_DIR} ENVIRONMENT ${tools})
 endif()

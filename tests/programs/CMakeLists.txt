@@ -8,6 +8,8 @@ endfunction()
 
 add_test(NAME scripts.report_on_gpus COMMAND ${here}/gpu-report)
 add_test(NAME scripts.skip_a_refused_sanitizer COMMAND ${here}/sanitizer-refused)
+add_test(NAME scripts.explain_their_use COMMAND ${here}/usage)
+towline_add_test(simulation.replays_one_seed RANKS 0 COMMAND $<TARGET_FILE:simulate> 4711 1)
 
 if(NOT TOWLINE_BUILD_PROGRAMS)
   return()
@@ -15,6 +17,8 @@ endif()
 
 set(info $<TARGET_FILE:towline-info>)
 expect(info.self_test 0 "^Self-test: passed" RANKS 2 3 COMMAND ${info})
+expect(info.gives_the_version 0 "^Towline ${PROJECT_VERSION}$" RANKS 0 COMMAND ${info})
+expect(info.gives_the_thread_level 0 MPI_THREAD_MULTIPLE RANKS 0 COMMAND ${info})
 expect(info.advises_a_launcher 0 "There is one rank.*mpirun" RANKS 0 COMMAND ${info})
 expect(info.marks_changed_settings 0 "TOWLINE_WINDOW_CHUNKS=3 +.default" RANKS 0 COMMAND ${info}
   ENVIRONMENT TOWLINE_WINDOW_CHUNKS=3)
@@ -94,6 +98,11 @@ expect_row(matching "MPI: in reverse / in order" 2 --count 500)
 expect_row(steady "1MiB +MPI_Allreduce" 2 --count 200 --size 1MiB)
 expect_row(scale "sends first: memory each / at the fewest" 2 --counts 100,1000 --channels 10,100)
 expect_row(collectives "100KiB +MPI_Ialltoallv" "0;2;3" --sizes 4,100KiB --seconds 1e-6)
+expect_row(barrier MPI_Barrier 2 ${briefly})
+foreach(collective broadcast reduce all_reduce gather scatter all_gather reduce_scatter all_to_all gather_v scatter_v
+    all_gather_v all_to_all_v)
+  expect_row(${collective} "64KiB +Towline" 2 --size 64KiB --only towline ${briefly})
+endforeach()
 
 expect(bench.prints_csv 0 "^all_reduce,2,bytes,2048,\"MPI_Allreduce\",s(,[0-9.e+-]+){5},0$" RANKS 2
   COMMAND ${bench} all-reduce --min-size 1KiB --max-size 2KiB --rounds 1 ${briefly} --csv)
@@ -124,8 +133,12 @@ get_target_property(bench_sources towline-bench SOURCES)
 if("device/kernel.cu" IN_LIST bench_sources)
   expect(gpu.bench 0 "^ +4MiB +Towline +[0-9]" RANKS 2 LABELS gpu TIMEOUT 60
     COMMAND ${bench} --device --sizes 4,4MiB --rounds 1 ${briefly})
-  expect(bench.says_it_has_no_gpu 77 "no usable GPU" RANKS 0 COMMAND ${bench} overlap --device
-    ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+  set(no_gpu 77 "no usable GPU" RANKS 0 ENVIRONMENT CUDA_VISIBLE_DEVICES=-1 COMMAND ${bench})
+  expect(bench.says_it_has_no_gpu ${no_gpu} --device --cuda-aware)
+  foreach(benchmark overlap bandwidth all_reduce)
+    expect(bench.says_it_has_no_gpu.${benchmark} ${no_gpu} ${benchmark} --device --cuda-aware)
+  endforeach()
+  expect(bench.says_it_has_no_gpu.submit ${no_gpu} submit --device)
 else()
   expect_refusal(device_without_nvcc 2 nvcc --device)
 endif()

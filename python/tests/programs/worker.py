@@ -102,6 +102,13 @@ def work(ending: str, **options: Any) -> None:
             with open(f"{os.environ['TORCH_FR_DUMP_TEMP_FILE']}1", "wb") as dump:
                 dump.write(torch._C._distributed_c10d._dump_fr_trace(backend="towline"))
         dist.barrier()
+    elif ending == "launched":
+        variables = " ".join(f"{name}={os.environ[name]}" for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+        say(f"rank {rank} has {variables}")
+        store = dist.TCPStore("127.0.0.1", int(os.environ["MASTER_PORT"]), timeout=timedelta(seconds=30))
+        store.set(f"from {rank}", str(rank))
+        say(f"rank {rank} read {int(store.get(f'from {1 - rank}'))} from port {store.port}")
+        dist.barrier()
     elif ending == "child":
         if rank == 0:
             subprocess.run([sys.executable, "-c", ALONE], check=True)

@@ -66,7 +66,7 @@ def test_groups_need_no_common_order(rank: int, size: int, device: torch.device)
 def test_threads_open_their_own_channels(rank: int, size: int) -> None:
     def reduce(index: int) -> list[float]:
         group = towline.channel(f"thread {index}")
-        assert group is towline.channel(f"thread {index}")
+        assert group is towline.channel(name=f"thread {index}", group=None)
         assert (dist.get_rank(group), dist.get_world_size(group), dist.get_backend(group)) == (rank, size, "towline")
         tensors = [torch.tensor(100.0 * index + number) for number in range(50)]
         for tensor in tensors:

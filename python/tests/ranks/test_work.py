@@ -201,11 +201,15 @@ def test_many_barriers_may_be_outstanding(rank: int, size: int) -> None:
 
 
 def test_pending_and_counters_show_a_receive(rank: int, size: int) -> None:
-    before = towline.counters()["submitted"]
+    before = towline.counters()
     work = irecv(torch.zeros(5), (rank - 1) % size, group=towline.channel("watched"))
     (entry,) = [each for each in towline.pending() if "watched" in each.channel]
+    assert isinstance(entry, towline.Pending)
     assert entry.operation.startswith("recv") and entry.state == "waiting for peer" and entry.age >= timedelta(0)
     dist.barrier()
     dist.send(torch.ones(5), (rank + 1) % size, group=towline.channel("watched"))
     work.wait()
-    assert towline.counters()["submitted"] == before + 3
+    grown = {name: count - before[name] for name, count in towline.counters().items()}
+    assert grown["submitted"] == 3 and grown["succeeded"] >= 3 and grown["failed"] == 0
+    assert grown["bytes_sent"] >= 20 and grown["bytes_received"] >= 20 and grown["bytes_staged"] == 0
+    assert {"envelopes_sent", "packets_sent", "chunks_sent", "bytes_held"} <= grown.keys()
