@@ -31,18 +31,33 @@ Sample reduce_buckets(const Job& job, const Turn& turn, std::span<float> data, s
     const Stopwatch since_start;
     for (std::size_t i = 0; i < count; ++i) {
       const std::span<float> part = data.subspan(i * length, length);
-      ours ? void(futures[i] = turn.world.all_reduce(part, towline::Op::sum)) : start(part, requests[i]);
+      if (ours) {
+        futures[i] = turn.world.all_reduce(part, towline::Op::sum);
+      } else {
+        start(part, requests[i]);
+      }
     }
-    ours ? futures[0].get() : check(MPI_Wait(requests.data(), MPI_STATUS_IGNORE));
+    if (ours) {
+      futures[0].get();
+    } else {
+      check(MPI_Wait(requests.data(), MPI_STATUS_IGNORE));
+    }
     sample.figures[first_bucket] = since_start.seconds();
     if (with_other) {
       const Stopwatch since_other;
-      ours ? turn.world.channel("other").all_reduce(other, towline::Op::sum).get() : start(other, requests.back());
-      if (!ours) check(MPI_Wait(&requests.back(), MPI_STATUS_IGNORE));
+      if (ours) {
+        turn.world.channel("other").all_reduce(other, towline::Op::sum).get();
+      } else {
+        start(other, requests.back());
+        check(MPI_Wait(&requests.back(), MPI_STATUS_IGNORE));
+      }
       sample.figures[other_channel] = since_other.seconds();
     }
-    ours ? towline::when_all(futures).get()
-         : check(MPI_Waitall(static_cast<int>(count), requests.data(), MPI_STATUSES_IGNORE));
+    if (ours) {
+      towline::when_all(futures).get();
+    } else {
+      check(MPI_Waitall(static_cast<int>(count), requests.data(), MPI_STATUSES_IGNORE));
+    }
   });
   const Pattern sum = Pattern::of_sum(job.size());
   sample.wrong = sum.count_wrong(data) + (with_other ? sum.count_wrong(other) : 0);

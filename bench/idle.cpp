@@ -85,7 +85,11 @@ void report_waking(const Contest& contest) {
       if (job.leads()) doze(0.05);
       Clock::time_point sent = Clock::now();
       const towline::Buffer stamp{&sent, 1};
-      job.leads() ? turn.world.send(stamp, job.partner()).get() : void(turn.world.recv(stamp, job.partner()).get());
+      if (job.leads()) {
+        turn.world.send(stamp, job.partner()).get();
+      } else {
+        turn.world.recv(stamp, job.partner()).get();
+      }
       delays.push_back(job.leads() ? 0 : std::chrono::duration<double>(Clock::now() - sent).count());
     }
     return Sample{{median(delays)}};

@@ -77,9 +77,14 @@ struct Race {
       std::vector<Contender> contenders{{"Towline", Library::towline, timing(with_towline)},
                                         {"staging by hand", Library::mpi, timing(staged)}};
       if (cuda_aware(contest)) contenders.push_back({"CUDA-aware MPI", Library::mpi, timing(aware)});
-      const auto bus = [&](const Turn& turn) {
-        return Sample{{turn.time_each([&] { contest.job.leads() ? data.download(count) : data.upload(count); })}};
+      const auto copy = [&] {
+        if (contest.job.leads()) {
+          data.download(count);
+        } else {
+          data.upload(count);
+        }
       };
+      const auto bus = [&](const Turn& turn) { return Sample{{turn.time_each(copy)}}; };
       if (beside_the_bus) contenders.push_back({"a pinned copy alone", Library::mpi, bus});
       contest.compare(bytes, contest.run_iterated(contenders), bus_factor * static_cast<double>(bytes));
     }

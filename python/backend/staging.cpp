@@ -16,7 +16,10 @@ bool usable_as_is(const at::Tensor& tensor, at::ScalarType dtype) {
 /// torch has no kernel that copies its sub-byte and `bits` types, so they pass as integers.
 void assign(const at::Tensor& to, const at::Tensor& from) {
   const bool as_integers = to.scalar_type() == from.scalar_type() && moves_as_bytes(to.scalar_type());
-  if (!as_integers || to.element_size() > 2) return static_cast<void>(to.copy_(from));
+  if (!as_integers || to.element_size() > 2) {
+    to.copy_(from);
+    return;
+  }
   const at::ScalarType integer = to.element_size() == 1 ? at::kByte : at::kShort;
   to.view(integer).copy_(from.view(integer));
 }

@@ -121,11 +121,19 @@ TEST_CASE("an operation keeps its place, and waits for what it follows", "[sweep
   const auto plain = job.world.all_reduce(one(later), Op::max);
   const Future<int> coroutine = sum_after(job.world, ready, awaited);
   bool called = false;
-  const auto call = towline::mpi::submit(job.world, [&](MPI_Request*) { return called = summed.ready(), MPI_SUCCESS; },
-                                         {.follows = summed});
+  const auto note_call = [&](MPI_Request*) {
+    called = summed.ready();
+    return MPI_SUCCESS;
+  };
+  const auto call = towline::mpi::submit(job.world, note_call, {.follows = summed});
   job.meet();
   REQUIRE(!summed.ready());
-  std::jthread([&] { first = awaited = 2, computed.set_value(0), ready.set_value(); }).join();
+  std::jthread([&] {
+    first = 2;
+    awaited = 2;
+    computed.set_value(0);
+    ready.set_value();
+  }).join();
   towline::when_all(sent, overtaker, end, plain, call).get();
   REQUIRE(std::array{second, third, later} == std::array{2 * job.size * job.size, 7, job.size - 1});
   REQUIRE(coroutine.get() == 2 * job.size);
@@ -150,7 +158,13 @@ TEST_CASE("a failure passes down a chain, and the peers hear of it", "[two]") {
       const Comm comm = job.world.channel(std::to_string(++round));
       std::optional<Promise<void>> head(std::in_place);
       const auto start = head->future();
-      const auto end_head = [&, &thrown = thrown] { thrown ? head->set_exception(thrown) : head.reset(); };
+      const auto end_head = [&, &thrown = thrown] {
+        if (thrown) {
+          head->set_exception(thrown);
+        } else {
+          head.reset();
+        }
+      };
       if (fails_first) end_head();
       Bytes data(job.large);
       std::vector<Future<void>> ends;
@@ -159,7 +173,10 @@ TEST_CASE("a failure passes down a chain, and the peers hear of it", "[two]") {
         ends.push_back(comm.recv(data, 1, {.follows = start}));
         ends.push_back(comm.channel("sum").barrier({.follows = ends.front()}));
       }
-      if (!fails_first) job.meet(), end_head();
+      if (!fails_first) {
+        job.meet();
+        end_head();
+      }
       if (job.rank == 0) ends.back().wait();
       job.meet();
       if (job.rank == 1) ends = {comm.recv_message(0), comm.send(data, 0)};
@@ -229,7 +246,11 @@ static void run_long_chains(int links) {
     Future<void> last = head.future();
     for (int link = 0; link < links; ++link)
       last = towline::mpi::submit(job.world, [](MPI_Request*) { return MPI_SUCCESS; }, {.follows = last});
-    fails ? head.set_exception(std::make_exception_ptr(std::runtime_error("the root cause"))) : head.set_value();
+    if (fails) {
+      head.set_exception(std::make_exception_ptr(std::runtime_error("the root cause")));
+    } else {
+      head.set_value();
+    }
     last.wait();
     if (fails) REQUIRE(expect_failure(Errc::aborted, last, {"the root cause"}).size() < 200);
     if (!fails) last.get();

@@ -106,7 +106,11 @@ TEST_CASE("threads may submit on a channel while another closes it and all drop 
     std::array<Future<void>, 3> futures;
     on_threads(4, [&](int thread) {
       const Comm comm = job.world.subgroup({job.rank}, std::to_string(round));
-      thread == 3 ? comm.close() : void(futures.at(thread) = comm.recv_message(0));
+      if (thread == 3) {
+        comm.close();
+      } else {
+        futures.at(thread) = comm.recv_message(0);
+      }
     });
     for (const auto& future : futures) REQUIRE(failure(future) == Errc::closed);
   }

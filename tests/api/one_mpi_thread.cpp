@@ -46,7 +46,11 @@ void exercise(const Runtime& runtime, int thread) {
     std::vector<float> data(count);
     std::vector<float> all(2 * count);
     comm.send(std::vector<float>(count), peer, {.keep_alive = owner()});
-    comm.recv_message(any_source).then([&](const Message&) { return note_program(), comm.barrier(); }).get();
+    const auto meet = [&](const Message&) {
+      note_program();
+      return comm.barrier();
+    };
+    comm.recv_message(any_source).then(meet).get();
     comm.all_reduce(data, Op::avg).get();
     comm.all_gather(data, all).get();
     const auto sent = comm.send(all, peer);

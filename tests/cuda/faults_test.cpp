@@ -16,7 +16,11 @@ struct Fault {
     return symbol != nullptr ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_ILLEGAL_ADDRESS;
   }
   void arm(int nth) const {
-    symbol != nullptr ? DRIVER(simulator_fail_call)(symbol, nth, error()) : DRIVER(simulator_fault_copy)(nth);
+    if (symbol != nullptr) {
+      DRIVER(simulator_fail_call)(symbol, nth, error());
+    } else {
+      DRIVER(simulator_fault_copy)(nth);
+    }
   }
 };
 

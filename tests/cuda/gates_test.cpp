@@ -106,9 +106,15 @@ TEST_CASE("device collectives on one buffer see each other's results, behind a p
     whole.assign_on(stream.get(), source);
     job.world.reduce_scatter(whole.all(), part.all(), Op::sum, {.after = stream.get(), .follows = go.future()});
     const auto gathered = job.world.all_gather(part.all(), whole.all(), {.after = towline::immediately});
-    promise_first ? go.set_value() : hold.release();
-    REQUIRE_FALSE((promise_first ? overtakes(gathered, hold) : gathered.wait_for(15ms)));
-    promise_first ? hold.release() : go.set_value();
+    if (promise_first) {
+      go.set_value();
+      REQUIRE_FALSE(overtakes(gathered, hold));
+      hold.release();
+    } else {
+      hold.release();
+      REQUIRE_FALSE(gathered.wait_for(15ms));
+      go.set_value();
+    }
     gathered.get();
     REQUIRE_VALUES(whole, job.sum_of_patterns(count));
   }

@@ -175,9 +175,15 @@ TEST_CASE("a device message waits for both its `follows` and its `after`, and fa
       for (const Future<void>& end : {sent, received}) expect_error(Errc::aborted, [&] { end.get(); }, {"no gradient"});
       continue;
     }
-    kernel_first ? kernel.release() : go.set_value();
-    REQUIRE_FALSE((kernel_first ? sent.wait_for(15ms) : overtakes(sent, kernel)));
-    kernel_first ? go.set_value() : kernel.release();
+    if (kernel_first) {
+      kernel.release();
+      REQUIRE_FALSE(sent.wait_for(15ms));
+      go.set_value();
+    } else {
+      go.set_value();
+      REQUIRE_FALSE(overtakes(sent, kernel));
+      kernel.release();
+    }
     when_all(sent, received).get();
     REQUIRE_VALUES(in, pattern(job.previous, count));
   }

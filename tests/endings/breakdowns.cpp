@@ -176,8 +176,11 @@ Future<void> transfer_that_freezes(const Runtime& runtime, MpiCall call, Bytes& 
   const bool sender = frozen == (call == MpiCall::isend);
   data = pattern(large, sender ? 1 : 2);
   comm.barrier().get();
-  if (frozen)
-    runtime.config().shared_memory ? freeze_in_copy(data) : freeze_in_transfer(call, runtime.config().chunk_bytes);
+  if (frozen && runtime.config().shared_memory) {
+    freeze_in_copy(data);
+  } else if (frozen) {
+    freeze_in_transfer(call, runtime.config().chunk_bytes);
+  }
   const Options options{.timeout = frozen ? Timeout() : timeout};
   return sender ? comm.send(data, 1 - comm.rank(), options) : comm.recv(data, 1 - comm.rank(), options);
 }
@@ -208,7 +211,11 @@ void thawed_in_transfer() {
   if (const auto error = failure(transfer)) {
     require(world.rank() == 0 && error == Errc::timeout);
     const Comm comm = world.channel("weights");
-    call == MpiCall::isend ? void(comm.recv(data, 1).get()) : comm.send(data, 1).get();
+    if (call == MpiCall::isend) {
+      comm.recv(data, 1).get();
+    } else {
+      comm.send(data, 1).get();
+    }
   }
   require(is_pattern(data, large, 1));
   fill_pattern(data, 3);

@@ -187,7 +187,11 @@ void killed_with_segments() {
   require(mappings().size() == 4 &&
           std::ranges::all_of(mappings(), [](const auto& line) { return line.ends_with("(deleted)"); }));
   runtime.world().barrier().get();
-  runtime.world().rank() == 1 ? void(raise(SIGKILL)) : stay();
+  if (runtime.world().rank() == 1) {
+    raise(SIGKILL);
+  } else {
+    stay();
+  }
 }
 
 /// Rank 1 freezes with rank 0's chunks pulled and its ring full, and ranks 0 and 2 go on.

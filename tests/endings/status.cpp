@@ -57,7 +57,10 @@ struct Job {
   /// With no timeout, it waits as a listener, which the status leaves out.
   void meet() const {
     const Comm meeting = world.channel("meeting");
-    if (rank != 0) return void(meeting.recv_message(0, {.timeout = no_timeout}).get());
+    if (rank != 0) {
+      meeting.recv_message(0, {.timeout = no_timeout}).get();
+      return;
+    }
     for (int other = 1; other < world.size(); ++other) meeting.send(std::string(), other).get();
   }
 
@@ -242,7 +245,10 @@ void leaves_nothing() {
     const Job job;
     require(own_address().ranks == 1);
     char byte = 0;
-    if (fork() == 0) close(pipe_ends[1]), std::_Exit(static_cast<int>(read(pipe_ends[0], &byte, 1)));
+    if (fork() == 0) {
+      close(pipe_ends[1]);
+      std::_Exit(static_cast<int>(read(pipe_ends[0], &byte, 1)));
+    }
     await("nothing is stuck");
   }
   // The child is still there, and must not have kept the socket.
