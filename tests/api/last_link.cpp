@@ -58,6 +58,10 @@ class LateChains {
     }
   }
 
+  void close_link_channels() const {
+    for (const Chain& chain : chains) chain.link_channel.close();
+  }
+
   /// A late rank submits its all-reduces, which start only in `require_safe_end`.
   void submit_late_sums() {
     for (Chain& chain : chains) {
@@ -142,6 +146,14 @@ class LateChains {
   towline::Promise<void> never_;
 };
 
+/// Returns once shutdown has begun, with the thread that waits for its end.
+std::jthread begin_shutdown(Job& job) {
+  const auto listening = job.world.recv_message(any_source);
+  std::jthread leaver([&job] { job.runtime.shutdown(); });
+  expect_failure(Errc::shutdown, listening);
+  return leaver;
+}
+
 }  // namespace
 
 TEST_CASE("a link that times out is ready only after the all-reduce before it", "[two][runtimes]") {
@@ -156,7 +168,7 @@ TEST_CASE("a link whose peer closes the channel is ready only after the all-redu
   late.control.meet();
   if (late.job.rank == 1) {
     late.submit_late_sums();
-    for (const Chain& chain : late.chains) chain.link_channel.close();
+    late.close_link_channels();
   }
   late.require_safe_end(Errc::closed);
 }
@@ -211,9 +223,7 @@ TEST_CASE("a link that is cancelled once it is posted is ready only after the al
 TEST_CASE("a posted receive that close ends is ready only after the all-reduce before it", "[two][runtimes]") {
   LateChains late({Link::recv});
   late.submit_links();
-  if (late.job.rank == 0) {
-    for (const Chain& chain : late.chains) chain.link_channel.close();
-  }
+  if (late.job.rank == 0) late.close_link_channels();
   late.require_safe_end(Errc::closed);
 }
 
@@ -221,9 +231,7 @@ TEST_CASE("a link that is submitted after close is ready only after the all-redu
   const bool at_once = GENERATE(true, false);
   CAPTURE(at_once);
   LateChains late;
-  if (late.job.rank == 0) {
-    for (const Chain& chain : late.chains) chain.link_channel.close();
-  }
+  if (late.job.rank == 0) late.close_link_channels();
   if (!at_once) late.job.meet();
   late.submit_links();
   late.require_safe_end(Errc::closed);
@@ -233,22 +241,14 @@ TEST_CASE("a posted receive that shutdown ends is ready only after the all-reduc
   LateChains late({Link::recv});
   late.submit_links();
   std::jthread leaver;
-  if (late.job.rank == 0) {
-    const auto listening = late.job.world.recv_message(any_source);
-    leaver = std::jthread([&] { late.job.runtime.shutdown(); });
-    expect_failure(Errc::shutdown, listening);
-  }
+  if (late.job.rank == 0) leaver = begin_shutdown(late.job);
   late.require_safe_end(Errc::shutdown);
 }
 
 TEST_CASE("a link that is submitted during shutdown is ready only after the all-reduce before it", "[two][runtimes]") {
   LateChains late;
   std::jthread leaver;
-  if (late.job.rank == 0) {
-    const auto listening = late.job.world.recv_message(any_source);
-    leaver = std::jthread([&] { late.job.runtime.shutdown(); });
-    expect_failure(Errc::shutdown, listening);
-  }
+  if (late.job.rank == 0) leaver = begin_shutdown(late.job);
   late.submit_links();
   late.require_safe_end(Errc::shutdown);
 }

@@ -32,6 +32,17 @@ bool succeeds_when_polled(const std::function<Future<void>()>& submit) {
   });
 }
 
+/// Requires that every rank's `unmatched` times out while all ranks keep repeating `traffic`.
+void require_timeout_despite(const Job& job, const Future<void>& unmatched, const std::function<void()>& traffic) {
+  REQUIRE(eventually([&] {
+    traffic();
+    bool all_ready = unmatched.ready();
+    job.meeting.all_reduce(one(all_ready), Op::min).get();
+    return all_ready;
+  }));
+  expect_failure(Errc::timeout, unmatched);
+}
+
 }  // namespace
 
 TEST_CASE("a message arrives though it takes longer than the timeout that it is polled with", "[two][defaults]") {
@@ -60,14 +71,10 @@ TEST_CASE("a receive that no message matches times out while its sender streams 
   const Bytes out(job.large);
   Bytes in(job.large);
   const auto unmatched = job.world.recv_message(source, {.tag = 1, .timeout = 20ms});
-  REQUIRE(eventually([&] {
+  require_timeout_despite(job, unmatched, [&] {
     const auto sent = stream.send(out, job.right);
     when_all(sent, stream.recv(in, job.left)).get();
-    bool all_ready = unmatched.ready();
-    job.meeting.all_reduce(one(all_ready), Op::min).get();
-    return all_ready;
-  }));
-  expect_failure(Errc::timeout, unmatched);
+  });
 }
 
 TEST_CASE("a receive times out while its sender holds the message back", "[two]") {
@@ -94,13 +101,9 @@ TEST_CASE("a receive times out while its sender keeps offering a message and wit
   const Job job;
   towline::Promise<void> never;
   const auto unmatched = job.world.recv_message(job.left, {.timeout = 200ms});
-  REQUIRE(eventually([&] {
+  require_timeout_despite(job, unmatched, [&] {
     job.world.send(Bytes(job.large), job.right, {.timeout = 2ms, .follows = never.future()}).wait();
-    bool all_ready = unmatched.ready();
-    job.meeting.all_reduce(one(all_ready), Op::min).get();
-    return all_ready;
-  }));
-  expect_failure(Errc::timeout, unmatched);
+  });
 }
 
 TEST_CASE("a receive that no message matches times out while its sender does not answer", "[two][long][runtimes]") {

@@ -47,6 +47,13 @@ void require_waits_for_the_next(const Job& job, const Future<Message>& received,
   REQUIRE(is_pattern(received.get().data, job.large, 2));
 }
 
+/// Requires that a receive into `summand` succeeds, with either a whole summand or an empty message.
+void require_whole_or_empty(const Future<Status>& received, const Summand& summand) {
+  REQUIRE(received.wait_for(patience));
+  REQUIRE_NOTHROW(received.get());
+  REQUIRE((received.get().bytes == 0 || summand.holds(1)));
+}
+
 /// Calls a function from its destructor.
 struct AtScopeEnd {
   ~AtScopeEnd() { action(); }
@@ -314,9 +321,7 @@ TEST_CASE("an exception frees the buffer of a send in mid-transfer, which arrive
     summand.reuse();
     const auto received = job.world.recv(summand.data, 0);
     job.meet();
-    REQUIRE(received.wait_for(patience));
-    REQUIRE_NOTHROW(received.get());
-    REQUIRE((received.get().bytes == 0 || summand.holds(1)));
+    require_whole_or_empty(received, summand);
   } else {
     job.meet();
   }
@@ -336,9 +341,7 @@ TEST_CASE("an exception frees the buffer of a receive in mid-transfer, and the s
     Summand summand(unmapped_bytes);
     summand.reuse();
     const auto received = job.world.recv(summand.data, 1);
-    REQUIRE(received.wait_for(patience));
-    REQUIRE_NOTHROW(received.get());
-    REQUIRE((received.get().bytes == 0 || summand.holds(1)));
+    require_whole_or_empty(received, summand);
   } else if (job.rank == 1) {
     const Summand summand(unmapped_bytes);
     const auto sent = job.world.send(summand.data, 0);
