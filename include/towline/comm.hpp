@@ -89,7 +89,7 @@ class TOWLINE_API Comm {
       auto owner = std::make_shared<std::remove_cvref_t<R>>(std::forward<R>(data));
       Future<void> sent =
           submit<void>({.kind = Kind::send, .in = elements(*owner), .rank = to, .owns_buffers = true}, options);
-      detail::hold_until(detail::state_of(sent), std::move(owner));
+      detail::keep_alive_until(detail::state_of(sent), std::move(owner));
       return sent;
     }
   }

@@ -3,35 +3,17 @@
 #include <algorithm>
 #include <set>
 
-#include "progress/request/request.hpp"
+#include "progress/request/chain.hpp"
 
 namespace towline {
 
-namespace {
-
 /// Moves from operation to operation, starting at the list's end, where the last to finish usually is.
-class AllEnded final : public detail::Task {
- public:
-  explicit AllEnded(std::vector<detail::Watch> operations) : operations_(std::move(operations)) {}
-
-  bool start() noexcept override {
-    while (!operations_.empty() && operations_.back()->ready()) operations_.pop_back();
-    if (operations_.empty()) {
-      promise.set();
-      delete this;
-    } else {
-      operations_.back()->attach(this);
-    }
-    return false;
-  }
-
-  detail::Promise<void> promise;
-
- private:
-  std::vector<detail::Watch> operations_;
-};
-
-}  // namespace
+static void set_when_ready(const std::shared_ptr<std::vector<detail::Watch>>& operations,
+                           const std::shared_ptr<detail::Promise<void>>& promise) {
+  while (!operations->empty() && operations->back()->ready()) operations->pop_back();
+  if (operations->empty()) return promise->set();
+  when_ready(*operations->back(), [=] { set_when_ready(operations, promise); });
+}
 
 void Constituents::clear() {
   std::vector<detail::Watch> states;  // Destroyed after the lock, since that may run the program's destructors.
@@ -59,9 +41,9 @@ std::vector<detail::Watch> Constituents::operations(Reach reach) {
 
 detail::State& Constituents::operations_ended() {
   std::call_once(watched_, [this] {
-    auto* task = new AllEnded(operations(Reach::all));
-    operations_ended_ = detail::Watch(task->promise.state());
-    task->start();
+    const auto promise = std::make_shared<detail::Promise<void>>();
+    operations_ended_ = detail::Watch(promise->state());
+    set_when_ready(std::make_shared<std::vector<detail::Watch>>(operations(Reach::all)), promise);
   });
   return *operations_ended_;
 }

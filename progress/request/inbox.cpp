@@ -49,7 +49,7 @@ void Inbox::enqueue(Request& request) {
     take_all();
     return taken_.push_back(&request);
   }
-  const std::uint64_t batch = turnstile_.enter();
+  const std::uint64_t batch = aba_guard_.enter();
   for (int tries = 0; !queue_.bounded_push(&request); ++tries) {
     if (tries < 1000) {
       std::this_thread::yield();
@@ -57,7 +57,7 @@ void Inbox::enqueue(Request& request) {
       std::this_thread::sleep_for(std::chrono::microseconds(100));
     }
   }
-  turnstile_.leave(batch);
+  aba_guard_.leave(batch);
   wake_progress_threads();
 }
 

@@ -8,8 +8,8 @@
 
 #include <boost/lockfree/stack.hpp>
 
+#include "progress/base/aba_guard.hpp"
 #include "progress/base/threads.hpp"
-#include "progress/base/turnstile.hpp"
 #include "progress/request/signal.hpp"
 
 namespace towline {
@@ -93,7 +93,7 @@ class Inbox {
   const std::shared_ptr<Signals> signals_ = std::make_shared<Signals>();
   Door main_;
   Door late_;
-  alignas(64) Turnstile turnstile_;
+  alignas(64) AbaGuard aba_guard_;
   alignas(64) std::atomic<std::uint64_t> finished_{0};  ///< Publishes nothing.
 };
 

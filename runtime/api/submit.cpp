@@ -63,7 +63,7 @@ Reference submit_call(Core& core, Channel& channel, const Call& call, const Opti
   // Even one that must fail goes to the engine if it can, since only that knows what else uses its buffers.
   if (!core.inbox().push(submitted))
     submitted.turn_away(submitted.refusal ? *submitted.refusal : came_after_shutdown(submitted));
-  if (kept.use_count() != 0) detail::hold_until(submitted, std::move(kept));
+  if (kept.use_count() != 0) detail::keep_alive_until(submitted, std::move(kept));
   return future;
 }
 
@@ -81,7 +81,7 @@ Future<void> mpi::submit(const Comm& comm, std::function<int(MPI_Request*)> call
       [call = std::move(call)](void* request) { return call(static_cast<MPI_Request*>(request)); });
   Future<void> done(submit_call(Access::core(comm), channel, {.kind = detail::Kind::mpi_call}, options, erased.get()));
   // What the call has captured is then destroyed on the pool.
-  detail::hold_until(detail::state_of(done), std::move(erased));
+  detail::keep_alive_until(detail::state_of(done), std::move(erased));
   return done;
 }
 

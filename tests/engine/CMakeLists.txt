@@ -1,6 +1,6 @@
 # The library's insides, with no MPI ranks. The folders are those of progress/.
 add_executable(engine-tests
-  base/recycler.cpp base/text.cpp base/turnstile.cpp
+  base/recycler.cpp base/text.cpp base/aba_guard.cpp
   wire/envelopes.cpp wire/kinds.cpp kernels/copy.cpp kernels/reduce.cpp device/poll_interval.cpp transport/outbox.cpp transport/shm.cpp
   schedules/schedules.cpp pacer.cpp
   request/lifecycle.cpp transfer/fair_queue.cpp transfer/receiver.cpp transfer/route.cpp transfer/sender.cpp

@@ -227,11 +227,11 @@ void attach(State& state, F function, Lane lane = Lane::continuations) {
   state.attach(new Closure(std::move(function), lane));
 }
 
-/// Holds `owner` until `state` is ready, and then has the pool drop it.
+/// Keeps `owner` until `state` is ready, and then has the pool drop it.
 template <class Owner>
-void hold_until(State& state, Owner owner) {
-  auto holder = [owner = std::move(owner)] {};
-  attach(state, std::move(holder), Lane::prompt);
+void keep_alive_until(State& state, Owner owner) {
+  auto keeper = [owner = std::move(owner)] {};
+  attach(state, std::move(keeper), Lane::prompt);
 }
 
 }  // namespace towline::detail

@@ -10,7 +10,7 @@ namespace towline::shm {
 
 /// Reaches the ranks of its node through their segments, and leaves the others to another transport.
 ///
-/// Each pair of ranks has a ring of its own, so one that freezes in mid-write holds up no other. A chunk goes into the
+/// Each pair of ranks has a ring of its own, so one that freezes in mid-write delays no other. A chunk goes into the
 /// slot that its receiver named, and a record in the ring says so.
 class ShmTransport final : public Transport {
  public:

@@ -8,11 +8,11 @@
 
 namespace towline {
 
-/// Limits how many threads can pass one that is held up inside.
+/// Keeps the ABA problem from a lock-free queue, by limiting how many threads can pass one that is stalled inside.
 ///
 /// Boost.Lockfree tells one use of a node from the next by a 16-bit tag. If 65,536 pushes passed a thread that was
 /// descheduled in the middle of its own, the tag would come round again and a request could be lost.
-class Turnstile {
+class AbaGuard {
  public:
   static constexpr std::uint64_t batch = 8192;
   static constexpr std::uint64_t most_passing = 3 * batch;
