@@ -1,6 +1,7 @@
 #include "progress/engine.hpp"
 
 #include "progress/request/chain.hpp"
+#include "progress/request/inbox.hpp"
 
 namespace towline {
 
@@ -127,7 +128,7 @@ void Engine::admit(Request& request) {
 void Engine::take_cancelled(MessageRequest& request) {
   if (request.ready()) return complete(request);
   point_to_point_.unpost(request);
-  lifecycle_.withdraw(request);
+  lifecycle_.adopt_cancelled(request);
 }
 
 void Engine::run(Command& command) {
@@ -184,7 +185,8 @@ concept Handles = requires(Part& part, const Envelope& envelope) {
 
 template <class Envelope, class... Parts>
 static void pass_to_handler(int peer, const Envelope& envelope, Parts&... parts) {
-  static_assert((int{Handles<Parts, Envelope>} + ...) == 1, "exactly one part must have handle(int, const Envelope&)");
+  static_assert((int{Handles<Parts, Envelope>} + ...) == 1,
+                "exactly one of the parts listed in Engine::dispatch must have handle(int, const Envelope&)");
   const auto offer = [&]<class Part>(Part& part) {
     if constexpr (Handles<Part, Envelope>) part.handle(peer, envelope);
   };

@@ -69,7 +69,8 @@ constexpr std::chrono::nanoseconds saturate(std::chrono::duration<Rep, Period> d
 
 }  // namespace detail
 
-/// Any `std::chrono` duration, or nothing for the default.
+/// Any `std::chrono` duration, or nothing for the default. A message's timeout starts anew whenever a piece of it
+/// moves. A send or a collective that times out needs its peers' word, and a peer that stays silent then is lost.
 class Timeout {
  public:
   constexpr Timeout() = default;

@@ -10,7 +10,7 @@ using Time = std::chrono::nanoseconds;
 
 inline constexpr Time never = Time::max();
 
-constexpr Time later(Time moment, Time delay) { return delay >= never - moment ? never : moment + delay; }
+constexpr Time saturating_add(Time moment, Time delay) { return delay >= never - moment ? never : moment + delay; }
 
 inline Time steady_now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 /// The wall clock, which is the one that hosts share.

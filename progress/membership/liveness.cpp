@@ -10,12 +10,11 @@ bool Liveness::is_in_doubt(int peer) const {
 
 void Liveness::update_probes() {
   std::erase_if(probes_, [this](const auto& probe) {
-    const bool needed = peers_.needed.contains(probe.first) && !peers_.is_lost(probe.first);
+    const bool needed = peers_.needed.contains(probe.first);
     if (!needed) pings_.close(probe.first);
     return !needed;
   });
   for (const auto& [peer, count] : peers_.needed) {
-    if (peer == context_.rank || peers_.is_lost(peer)) continue;
     probes_.try_emplace(peer, Probe{.since = context_.now, .answered = context_.now});
   }
 }
@@ -87,6 +86,7 @@ void Liveness::learn(int rank, const std::string& evidence) {
 void Liveness::cut_off(int peer, const std::string& evidence) {
   peers_.presence[peer] = Presence::lost;
   peers_.lost.emplace(peer, evidence);
+  peers_.needed.erase(peer);
   pings_.close(peer);
   transport_.disconnect(peer);
 }

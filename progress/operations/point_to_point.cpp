@@ -176,9 +176,9 @@ void PointToPoint::handle(int peer, const wire::Withdraw& withdraw) {
 bool PointToPoint::can_roll_back(const MessageRequest& receive) const {
   if (receive.committed() || !keeps_its_place(receive)) return false;
   const bool under_way = receive.transfer.held != nullptr && receive.transfer.started_bytes > 0;
-  // By then a silent sender is lost, so it is a GPU that stands still.
-  const Time stalled = later(context_.config.lost_after, context_.config.abort_after);
-  return !under_way || context_.now - receive.timer.moved >= stalled;
+  // A silent sender would have been declared lost by then, so only a stalled GPU can be the cause of such a wait.
+  const Time stalled = saturating_add(context_.config.lost_after, context_.config.abort_after);
+  return !under_way || context_.now - receive.timer.restarted >= stalled;
 }
 
 bool PointToPoint::recall(HeldMessage& message, bool insists) {

@@ -6,7 +6,8 @@
 namespace towline {
 
 /// Gives up sends. Only the receiver knows whether a receive has got too far for that, so the sender asks, and waits
-/// for the answer however long it takes.
+/// for the answer however long it takes. If the receiver stays silent, `Liveness` declares it lost, which fails the
+/// send.
 class Recalls : Foundation {
  public:
   Recalls(const Foundation& foundation, const HeldMessages& held_messages, PointToPoint& point_to_point)
@@ -36,7 +37,7 @@ class Recalls : Foundation {
     if (answer.granted && !send.committed()) {
       lifecycle_.time_out(send, std::move(query->state.failure));
     } else {
-      send.timer.moved = context_.now;
+      send.timer.restarted = context_.now;
     }
     forget(send);
   }

@@ -33,9 +33,9 @@ std::vector<int> peers_of(const Request& request) {
 /// and the first to speak does so for all.
 Time Watchdog::turn_after(const Request& request, Time since, Time wait) const {
   const Channel& channel = *request.channel;
-  const Time moment = later(since, wait);
+  const Time moment = saturating_add(since, wait);
   if (request.as_running() == nullptr || !context_.tree.is_large(channel.size())) return moment;
-  return later(moment, context_.tree.depth(channel.rank) * std::min(wait / 8, 2 * report_wait));
+  return saturating_add(moment, context_.tree.depth(channel.rank) * std::min(wait / 8, 2 * report_wait));
 }
 
 /// A message's time starts anew whenever a piece of it moves.
@@ -43,7 +43,7 @@ Time Watchdog::deadline_of(const Request& request) const {
   if (request.gating.urgency == Urgency::unwound) return request.timer.start;
   return turn_after(
       request,
-      request.as_running() == nullptr ? std::max(request.timer.start, request.timer.moved) : request.timer.start,
+      request.as_running() == nullptr ? std::max(request.timer.start, request.timer.restarted) : request.timer.start,
       request.timer.timeout);
 }
 
@@ -86,7 +86,7 @@ void Watchdog::watch_again(Request& request) {
   if (request.timer.new_hook.is_linked()) return;
   if (request.posted() && inquiries_.find(request) == nullptr) return watch(request);
   if (request.timer.alarm_hook.is_linked() || request.timer.lateness == Lateness::reported) return;
-  set_alarm(request, later(context_.now, context_.config.report_after));
+  set_alarm(request, saturating_add(context_.now, context_.config.report_after));
 }
 
 void Watchdog::watch_failing(Request& request) {
@@ -186,7 +186,7 @@ void Watchdog::on_alarm_while_failing(Request& request) {
   const bool in_doubt =
       std::ranges::any_of(overdue.needs.ranks(), [&](int peer) { return liveness_.is_in_doubt(peer); });
   const Time last_check = std::exchange(overdue.checked, context_.now);
-  if (last_check == Time{} || request.timer.moved > last_check) {
+  if (last_check == Time{} || request.timer.restarted > last_check) {
     overdue.stuck = {};
   } else if (!in_doubt) {
     overdue.stuck += std::min(context_.now - last_check, 2 * recheck);

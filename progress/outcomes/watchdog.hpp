@@ -48,9 +48,11 @@ class Watchdog : Foundation {
     return std::min(new_.empty() ? never : new_.front().start + alarm_delay_,
                     alarms_.empty() ? never : alarms_.begin()->alarm);
   }
-  void handle(int peer, const wire::CollectiveQuestion& question) { inquiries_.answer(peer, question, some_wait()); }
-  void handle(int peer, const wire::ReceiveQuestion& question) { inquiries_.answer(peer, question, some_wait()); }
-  void handle(int peer, const wire::SendQuestion& question) { inquiries_.answer(peer, question, some_wait()); }
+  void handle(int peer, const wire::QuestionAboutCollective& question) {
+    inquiries_.answer(peer, question, some_wait());
+  }
+  void handle(int peer, const wire::QuestionAboutReceive& question) { inquiries_.answer(peer, question, some_wait()); }
+  void handle(int peer, const wire::QuestionAboutSend& question) { inquiries_.answer(peer, question, some_wait()); }
   void handle(int peer, const wire::Answer& answer) {
     if (const Inquiries::Query* complete = inquiries_.take_answer(peer, answer)) take_answers(*complete);
   }

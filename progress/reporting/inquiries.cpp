@@ -19,7 +19,8 @@ const Inquiries::Query& Inquiries::open(Request& request, Inquiry::Scope scope) 
   }
   if (collective == nullptr) return query;
 
-  const wire::CollectiveQuestion question{.call = collective->call(), .asks_all_ranks = scope == Inquiry::Scope::all};
+  const wire::QuestionAboutCollective question{.call = collective->call(),
+                                               .asks_all_ranks = scope == Inquiry::Scope::all};
   for (int rank = 0; rank < channel.size(); ++rank) {
     const int distance = std::abs(rank - channel.rank);
     const bool is_neighbour = distance == 1 || distance == channel.size() - 1;
@@ -31,11 +32,11 @@ const Inquiries::Query& Inquiries::open(Request& request, Inquiry::Scope scope) 
 void Inquiries::ask_other_end(Query& query, const MessageRequest& message) {
   const int named = message.signature.rank;
   if (message.kind() == Kind::send) {
-    ask(query, named, wire::ReceiveQuestion{.id = message.transfer.id});
+    ask(query, named, wire::QuestionAboutReceive{.id = message.transfer.id});
   } else if (const HeldMessage* matched = message.transfer.held) {
-    ask(query, matched->address.source, wire::SendQuestion{.id = matched->body.id});
+    ask(query, matched->address.source, wire::QuestionAboutSend{.id = matched->body.id});
   } else if (named != any_source) {
-    ask(query, named, wire::SendQuestion{});
+    ask(query, named, wire::QuestionAboutSend{});
   }
 }
 
@@ -66,7 +67,7 @@ std::vector<Answer> Inquiries::close(const Request& request) {
   return answers;
 }
 
-Answer Inquiries::answer_to(int /*peer*/, const wire::CollectiveQuestion& question) {
+Answer Inquiries::answer_to(int /*peer*/, const wire::QuestionAboutCollective& question) {
   const wire::CollectiveCall& call = question.call;
   CollectiveRequest* own = collectives_.find(call.channel, call.sequence);
   if (own == nullptr) {
@@ -81,13 +82,13 @@ Answer Inquiries::answer_to(int /*peer*/, const wire::CollectiveQuestion& questi
   return {.standing = Standing::different, .note = describe(own->signature, own->text)};
 }
 
-Answer Inquiries::answer_to(int peer, const wire::ReceiveQuestion& question) const {
+Answer Inquiries::answer_to(int peer, const wire::QuestionAboutReceive& question) const {
   const HeldMessage* held = held_messages_.find(peer, question.id);
   const bool matched = held != nullptr && held->taker != nullptr;
   return {.standing = matched ? standing_of(*held->taker->request) : Standing::absent};
 }
 
-Answer Inquiries::answer_to(int /*peer*/, const wire::SendQuestion& question) const {
+Answer Inquiries::answer_to(int /*peer*/, const wire::QuestionAboutSend& question) const {
   if (!question.id) return {.standing = Standing::absent};
   const Transfer* send = sender_.find(*question.id);
   return {.standing = send != nullptr ? standing_of(*send->request) : Standing::running};

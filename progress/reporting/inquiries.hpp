@@ -53,9 +53,9 @@ class Inquiries : Foundation {
  private:
   void ask(Query& query, int rank, const auto& question);
   void ask_other_end(Query& query, const MessageRequest& message);
-  Answer answer_to(int peer, const wire::CollectiveQuestion& question);
-  [[nodiscard]] Answer answer_to(int peer, const wire::ReceiveQuestion& question) const;
-  [[nodiscard]] Answer answer_to(int peer, const wire::SendQuestion& question) const;
+  Answer answer_to(int peer, const wire::QuestionAboutCollective& question);
+  [[nodiscard]] Answer answer_to(int peer, const wire::QuestionAboutReceive& question) const;
+  [[nodiscard]] Answer answer_to(int peer, const wire::QuestionAboutSend& question) const;
 
   const HeldMessages& held_messages_;
   const Sender& sender_;

@@ -196,8 +196,8 @@ bool Lifecycle::take_verdict(Request& request) {
   return verdict != nullptr;
 }
 
-void Lifecycle::withdraw(Request& request) {
-  move(request, RequestState::withdrawn);
+void Lifecycle::adopt_cancelled(Request& request) {
+  move(request, RequestState::cancelled_gated);
   if (request.gating.behind == nullptr) request.gating.hook.unlink();
   wake(request);
 }

@@ -41,7 +41,7 @@ class Lifecycle {
   /// come.
   static bool take_verdict(Request& request);
   /// For a cancelled request whose future `cancel` has left to the engine.
-  void withdraw(Request& request);
+  void adopt_cancelled(Request& request);
   void complete(Request& request);
   void complete(Command& command);
   /// Makes the futures of the completed requests ready. Returns whether anyone was waiting for one.

@@ -59,11 +59,15 @@ struct Request : detail::State {
   [[nodiscard]] bool needs_gpu() const { return in.memory.device || out.memory.device || gating.waits_for_gpu(); }
   [[nodiscard]] ChannelState& channel_state() const { return *channel->state; }
   [[nodiscard]] RequestState state() const { return state_.load(std::memory_order_relaxed); }
-  [[nodiscard]] bool posted() const { return is_among(state(), sources_of(RequestState::cancelled)); }
+  /// Whether it is a receive with no message.
+  [[nodiscard]] bool posted() const {
+    const RequestState now = state();
+    return now == RequestState::posted || now == RequestState::posted_gated;
+  }
   [[nodiscard]] bool committed() const { return state() == RequestState::committed; }
   [[nodiscard]] bool draining() const {
     const RequestState now = state();
-    return now == RequestState::draining || now == RequestState::withdrawn;
+    return now == RequestState::draining || now == RequestState::cancelled_gated;
   }
 
   bool cancel() override;

@@ -19,7 +19,7 @@ enum class RequestState : std::uint8_t {
   done,                ///< The engine is through with it.
   cancelled_in_queue,  ///< It is in the inbox twice: as submitted, and as cancelled.
   cancelled,           ///< It is in the inbox as cancelled. Its future is ready, unless it may have predecessors.
-  withdrawn,           ///< It was cancelled, and waits for its predecessors.
+  cancelled_gated,     ///< It was cancelled, and waits for its predecessors.
 };
 
 /// A state as users see it. The trace times all but the last.
@@ -57,8 +57,8 @@ inline constexpr auto state_rows = [] {
   row(unmatching, "unmatching", Phase::waiting, {posted_gated, posted, draining});
   row(draining, "draining", Phase::failing, {done});
   row(cancelled_in_queue, "cancelled_in_queue", Phase::failing, {cancelled});
-  row(cancelled, "cancelled", Phase::failing, {withdrawn, done});
-  row(withdrawn, "withdrawn", Phase::failing, {done});
+  row(cancelled, "cancelled", Phase::failing, {cancelled_gated, done});
+  row(cancelled_gated, "cancelled_gated", Phase::failing, {done});
   return rows;
 }();
 

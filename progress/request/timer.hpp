@@ -19,7 +19,7 @@ struct Timer {
 
   Time timeout = never;
   Time start{};
-  Time moved{};  ///< When a chunk of the request last started or ended.
+  Time restarted{};  ///< When a chunk of the request last started or ended, or its receiver last declined a recall.
   Time alarm{};
   Hook new_hook;  ///< Among those too new to need an alarm.
   boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> alarm_hook;

@@ -53,7 +53,7 @@ struct Shape {
   Kind kind = Kind::barrier;
   int rank = 0;
   int size = 1;
-  int root = 0;
+  int root = 0;           ///< 0 for a call that has none.
   std::size_t count = 0;  ///< Per rank where a buffer is divided evenly. For the `_v` forms, of the undivided buffer.
   std::span<const std::size_t> in_counts{};
   std::span<const std::size_t> out_counts{};

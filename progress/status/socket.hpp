@@ -1,7 +1,8 @@
 #pragma once
 
 // Where a rank answers towline-status: a Unix socket in the abstract namespace, which ends with its process. A client
-// connects and is sent a packed picture. The rank never reads from it.
+// connects and is sent a packed picture. The rank never reads from it, and leaves the diagnosis to the client,
+// so that asking costs the job little.
 
 #include <sys/socket.h>
 #include <sys/un.h>

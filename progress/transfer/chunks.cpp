@@ -120,7 +120,7 @@ bool Chunks::start(Transfer& transfer, Lane& lane) {
   transfer.started_bytes += chunk.bytes;
   ++transfer.chunks;
   ++lane.chunks;
-  transfer.request->timer.moved = context_.now;
+  transfer.request->timer.restarted = context_.now;
   if (transfer.started_bytes < transfer.bytes) lane.wanting.push(transfer);
 
   load(chunk, offset);
@@ -272,7 +272,7 @@ void Chunks::retire(Chunk& chunk) {
   --chunk.lane->chunks;
   context_.allocator().delete_object(&chunk);
   --transfer.chunks;
-  transfer.request->timer.moved = context_.now;
+  transfer.request->timer.restarted = context_.now;
   settle(transfer);
 }
 

@@ -81,7 +81,7 @@ Sender::Chunk& Sender::make_chunk(int peer, Transfer* transfer) {
   chunk.peer = peer;
   if (transfer == nullptr) return chunk;
   ++transfer->chunks;
-  transfer->request->timer.moved = context_.now;
+  transfer->request->timer.restarted = context_.now;
   by_id_.at(transfer->id).chunks.push_back(chunk);
   lifecycle_.start_moving(*transfer->request);
   return chunk;
@@ -208,7 +208,7 @@ void Sender::retire(Chunk& chunk) {
   if (chunk.pinned) staging_.give_back(chunk.staged, chunk.peer);
   if (Transfer* transfer = chunk.transfer) {
     --transfer->chunks;
-    transfer->request->timer.moved = context_.now;
+    transfer->request->timer.restarted = context_.now;
     settle(*transfer);
   }
   --chunks_;

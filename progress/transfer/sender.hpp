@@ -17,7 +17,7 @@ namespace towline {
 /// from the beginning.
 ///
 /// Every pull on a tag is answered with exactly one chunk, an empty one if the send has failed. So no MPI request ever
-/// needs cancelling.
+/// needs cancelling, unless its peer is lost.
 class Sender : Foundation {
  public:
   Sender(const Foundation& foundation, Transport& transport, const shm::Slots& slots, Credit& credit)

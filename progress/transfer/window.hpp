@@ -27,7 +27,7 @@ class Window {
     const Time delay = std::max<Time>(now - stamp.asked, std::chrono::microseconds(1));
     if (now >= doubted_at_) {
       // One delay that was read too short, or a route that has changed, must not count for ever.
-      round_trip_ = later(round_trip_, round_trip_);
+      round_trip_ = saturating_add(round_trip_, round_trip_);
       doubted_at_ = now + std::chrono::seconds(10);
     }
     round_trip_ = std::min(round_trip_, delay);

@@ -19,7 +19,8 @@ enum class Presence : std::uint8_t {
 
 /// What this rank has heard from each world rank, itself included.
 struct Peers {
-  explicit Peers(const Context& context) : last_heard(context.size), presence(context.size), balance(context.size) {
+  explicit Peers(const Context& context)
+      : rank(context.rank), last_heard(context.size), presence(context.size), balance(context.size) {
     for (int peer = 0; peer < context.size; ++peer) {
       if (peer == context.rank || !context.tree.is_large(context.size)) meet(peer);
     }
@@ -38,11 +39,12 @@ struct Peers {
   [[nodiscard]] bool is_lost(int peer) const { return presence[peer] == Presence::lost; }
   [[nodiscard]] bool heard_since(int peer, Time moment) const { return last_heard[peer] > moment; }
 
+  const int rank;  ///< This one's.
   std::vector<Time> last_heard;
   std::vector<Presence> presence;
   std::vector<int> met;                ///< All but the strangers, oldest first.
   std::map<int, std::string> lost;     ///< Each with the sentence that says why.
-  std::map<int, int> needed;           ///< The peers that are in some `Needs`, each with how many.
+  std::map<int, int> needed;           ///< The live peers that are in some `Needs`, each with how many.
   bool self_lost = false;              ///< This rank is the lost one, so to it all the others are.
   std::vector<std::uint64_t> balance;  ///< The envelopes sent to each less those heard from it, modulo 2^64.
   Time left_at{};

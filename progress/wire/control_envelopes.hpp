@@ -32,7 +32,7 @@ struct QueryId {
 
 // Reports, in reporting/inquiries.cpp. Each question asks where the other end stands, and gets an `Answer`.
 
-struct CollectiveQuestion {
+struct QuestionAboutCollective {
   static constexpr bool introduces_sender = true;
   QueryId query{};
   CollectiveCall call{};
@@ -41,7 +41,7 @@ struct CollectiveQuestion {
 };
 
 /// From a late send, about the receive of its message `id`.
-struct ReceiveQuestion {
+struct QuestionAboutReceive {
   static constexpr bool introduces_sender = true;
   QueryId query{};
   std::uint64_t id = 0;
@@ -49,7 +49,7 @@ struct ReceiveQuestion {
 };
 
 /// From a late receive, about the send of the message `id` that it has matched, if any.
-struct SendQuestion {
+struct QuestionAboutSend {
   static constexpr bool introduces_sender = true;
   QueryId query{};
   std::optional<std::uint64_t> id{};

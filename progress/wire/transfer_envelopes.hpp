@@ -47,6 +47,7 @@ struct Body {
     if (eager()) {
       visit(credit, payload);
       bytes = payload.size();
+      visit.require(credit >= bytes && credit - bytes <= max_text_bytes);
     } else {
       visit(revocable, bytes, id);
     }

@@ -10,6 +10,7 @@ namespace towline::detail {
 
 /// The one list of collectives: the name, the `Layout` of `in` and of `out`, and the traits. It makes the enumerators
 /// below, the rows of the library's table of kinds, and the calls of the planning functions, `plan_<name>`.
+/// A change to it needs a new `protocol_version`.
 // clang-format off
 #define TOWLINE_COLLECTIVES(X)                           \
   X(barrier,        none,    none,    plain)             \

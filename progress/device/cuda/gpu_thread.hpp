@@ -12,6 +12,9 @@ namespace towline::cuda {
 
 /// Starts one context's copies, and watches them and its gates. Any driver call can block behind another thread's
 /// `cudaFree`, for as long as a kernel runs. On the progress thread that would stop all the rank's traffic.
+///
+/// It polls, since each way to be woken has a catch: a host function delays the stream that it is on and never runs
+/// after a fault, and a blocking wait covers one event and cannot be ended.
 class GpuThread {
  public:
   GpuThread(CUcontext context, const Config& config);

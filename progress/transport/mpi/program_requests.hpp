@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+
 #include "progress/base/context.hpp"
 #include "progress/transport/mpi/check.hpp"
 #include "progress/transport/mpi_requests.hpp"
@@ -12,6 +14,9 @@ class ProgramRequests final : public MpiRequests {
   explicit ProgramRequests(FatalError& fatal_error) : fatal_error_(fatal_error) {}
 
   void start(const Call& call, void* owner) override {
+    // Nothing may throw once MPI has the buffers.
+    handles_.reserve(std::bit_ceil(handles_.size() + 1));
+    owners_.reserve(handles_.capacity());
     MPI_Request handle = MPI_REQUEST_NULL;
     const int code = call(&handle);
     if (code != MPI_SUCCESS || handle == MPI_REQUEST_NULL) return end(owner, code);

@@ -27,11 +27,11 @@ TEST_CASE("a peer that does not answer gets no flood, and later only the questio
   Parts parts;
   Queries<> queries(parts.context, parts.peers, parts.outbox, {.most_unanswered = 2});
   for (std::uint64_t subject = 0; subject < 100; ++subject) {
-    queries.ask(queries.open(subject), 1, wire::SendQuestion{});
+    queries.ask(queries.open(subject), 1, wire::QuestionAboutSend{});
     if (subject != 50) queries.close(subject);
   }
   REQUIRE(parts.sent().size() == 2);
-  CHECK(queries.take_answer(1, parts.last_sent<wire::SendQuestion>().query) == nullptr);
+  CHECK(queries.take_answer(1, parts.last_sent<wire::QuestionAboutSend>().query) == nullptr);
   CHECK(parts.sent().size() == 3);
-  CHECK(parts.last_sent<wire::SendQuestion>().query.subject == 50);
+  CHECK(parts.last_sent<wire::QuestionAboutSend>().query.subject == 50);
 }

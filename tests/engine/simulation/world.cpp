@@ -287,7 +287,7 @@ std::string World::pending() const {
     node.engine.status().channels.each_request([&](const Request& each) {
       report +=
           fmt::format("\nrank {} on host {}: {}, {}, last moved {} ago", node.context.rank, hosts[node.context.rank],
-                      title(each), row_of(each.state()).name, seconds(now - each.timer.moved));
+                      title(each), row_of(each.state()).name, seconds(now - each.timer.restarted));
       for (const Transfer& transfer : transfers_of(each)) {
         if (!transfer.open) continue;
         report += fmt::format("; {} {} by route {}, {} chunks, {} started and {} finished of {} bytes",

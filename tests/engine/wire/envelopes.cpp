@@ -21,7 +21,7 @@ Packet sample_packet(void (*alter)(wire::CollectiveMessage&) = nullptr) {
   static constexpr std::array payload{std::byte{1}, std::byte{2}, std::byte{3}};
   const Signature signature{.count = 3, .label_bytes = 4, .kind = Kind::all_reduce, .type = Type::uint8};
   wire::CollectiveMessage message{.call = {.channel = 9, .source = 3, .signature = signature, .text = "loss"},
-                                  .body = {.bytes = 3, .payload = payload}};
+                                  .body = {.credit = 300, .bytes = 3, .payload = payload}};
   if (alter != nullptr) alter(message);
   return packet_of(message);
 }
@@ -58,7 +58,7 @@ TEST_CASE("a text is cut to its limit, and no envelope is larger than a packet h
   const Packet verdict = packet_of(wire::Verdict{.notice = {.failure = {Errc::timeout, text}}});
   CHECK(read_back<wire::Verdict>(verdict).notice.failure.text.size() == wire::max_text_bytes);
   CHECK(verdict.size() <= wire::max_overhead_bytes);
-  CHECK(packet_of(wire::CollectiveQuestion{.call = {.text = text}}).size() <= wire::max_overhead_bytes);
+  CHECK(packet_of(wire::QuestionAboutCollective{.call = {.text = text}}).size() <= wire::max_overhead_bytes);
   const wire::CollectiveMessage message{.call = {.text = text}, .body = {.offer = Offer::host}};
   CHECK(packet_of(message).size() <= wire::max_overhead_bytes);
 }
@@ -84,6 +84,8 @@ TEST_CASE("an envelope with a field out of range is refused") {
   }
   using Message = wire::CollectiveMessage;
   CHECK(!parses(sample_packet([](Message& m) { m.body.offer = static_cast<Offer>(15); })));
+  CHECK(!parses(sample_packet([](Message& m) { m.body.credit = 2; })));
+  CHECK(!parses(sample_packet([](Message& m) { m.body.credit = 1 << 20; })));
   CHECK(!parses(sample_packet([](Message& m) { m.call.signature.kind = Kind::send; })));
   CHECK(!parses(sample_packet([](Message& m) { m.call.signature.kind = static_cast<Kind>(99); })));
   CHECK(!parses(sample_packet([](Message& m) { m.call.signature.type = static_cast<Type>(99); })));
