@@ -145,7 +145,7 @@ void Engine::run(Command& command) {
 
 void Engine::complete(Request& request) {
   MessageRequest* message = request.as_message();
-  if (message != nullptr) point_to_point_.unpost(*message);
+  if (message != nullptr && message->post_hook.is_linked()) point_to_point_.unpost(*message);
   watchdog_.forget(request);
   if (CollectiveRequest* collective = request.as_running()) {
     meter_.note_collective(*collective);

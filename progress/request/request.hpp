@@ -116,7 +116,9 @@ struct Request : detail::State {
 
 /// A send or a receive.
 struct MessageRequest final : Request {
-  Transfer transfer{.request = this};
+  MessageRequest() { transfer.request = this; }
+
+  Transfer transfer;
   Message result;  ///< A receive's future has this, or its status.
   Hook post_hook;  ///< Among the receives of its `bucket`.
   Bucket* bucket = nullptr;

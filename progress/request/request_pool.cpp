@@ -71,7 +71,7 @@ void empty_cache_at_thread_exit() {
 
 }  // namespace
 
-void* Request::operator new(std::size_t bytes) {
+void* Request::operator new(std::size_t /*bytes*/) {
   Cache& mine = cache;
   if (mine.loose == nullptr && !mine.closed) {
     if (!mine.watched) empty_cache_at_thread_exit();
@@ -82,7 +82,7 @@ void* Request::operator new(std::size_t bytes) {
   --mine.count;
   // A window of requests outgrows the first cache, and the submitter's next atomic step would wait for every miss.
   if (const auto* next = reinterpret_cast<const std::byte*>(mine.loose->next)) {
-    for (std::size_t line = 0; line < bytes; line += 64) __builtin_prefetch(next + line, 1);
+    for (std::size_t line = 0; line < block_bytes; line += 64) __builtin_prefetch(next + line, 1);
   }
   return std::exchange(mine.loose, mine.loose->next);
 }

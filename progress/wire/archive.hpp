@@ -28,7 +28,7 @@ template <class Side>
 class Archive {
  public:
   template <class... Fields>
-  [[gnu::always_inline]] void operator()(Fields&... fields) {
+  void operator()(Fields&... fields) {
     (visit(fields), ...);
   }
 
@@ -66,7 +66,7 @@ class Archive {
   }
 
   template <class T>
-  [[gnu::always_inline]] void visit(T& value) {
+  void visit(T& value) {
     if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, Time>) {
       side().copy(&value, sizeof value);
       if constexpr (std::is_enum_v<T>) side().require(is_valid(value));
@@ -96,8 +96,8 @@ class Writer : public Archive<Writer> {
     return {static_cast<const std::byte*>(from), bytes};
   }
   void align() {
-    constexpr std::uint64_t zeros = 0;
-    copy(&zeros, -size_ % sizeof zeros);
+    constexpr std::byte zero{};
+    while (size_ % sizeof(std::uint64_t) != 0) copy(&zero, 1);
   }
   static std::size_t bounded(std::size_t count) { return count; }
   static void require(bool /*condition*/) {}
@@ -115,7 +115,9 @@ class Reader : public Archive<Reader> {
   [[nodiscard]] bool intact() const { return intact_; }
   [[nodiscard]] std::span<const std::byte> rest() const { return rest_; }
   void copy(void* to, std::size_t bytes) {
-    if (bounded(bytes) == bytes) std::memcpy(to, borrow(nullptr, bytes).data(), bytes);
+    if (bytes > rest_.size()) return require(false);
+    std::memcpy(to, rest_.data(), bytes);
+    rest_ = rest_.subspan(bytes);
   }
   std::span<const std::byte> borrow(const void* /*written*/, std::size_t bytes) {
     const std::span<const std::byte> taken = rest_.first(bounded(bytes));

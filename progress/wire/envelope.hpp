@@ -33,13 +33,25 @@ inline constexpr std::size_t max_overhead_bytes = max_text_bytes + 128;
 /// Writes the envelope's place in the list, `counted`, and its fields, padded to 8 bytes. Returns that size, and with
 /// no destination does nothing else. One that is sent during shutdown's count of envelopes is not `counted`.
 template <class Envelope>
-[[gnu::always_inline]] inline std::size_t write(Envelope envelope, std::byte* destination, bool counted = true) {
+[[gnu::always_inline, gnu::flatten]] inline std::size_t write(Envelope envelope, std::byte* destination,
+                                                              bool counted = true) {
   static_assert(boost::mp11::mp_contains<Envelopes, Envelope>(), "add the type to wire::Envelopes");
   std::uint8_t type = boost::mp11::mp_find<Envelopes, Envelope>();
   Writer writer(destination);
   writer(type, counted, envelope);
   writer.align();
   return writer.size();
+}
+
+/// Takes an envelope of this type off `packet`. Returns false if it is malformed.
+template <class Envelope>
+[[gnu::flatten]] bool read_as(std::span<const std::byte>& packet, Envelope& envelope, bool& counted) {
+  std::uint8_t type = 0;
+  Reader reader(packet);
+  reader(type, counted, envelope);
+  reader.align();
+  packet = reader.rest();
+  return reader.intact();
 }
 
 /// Takes the first envelope off `packet`, and calls `take(envelope, counted)`. Its text and payload stay in the packet.
@@ -49,14 +61,9 @@ bool read(std::span<const std::byte>& packet, Take&& take) {
   constexpr std::size_t types = boost::mp11::mp_size<Envelopes>();
   if (packet.empty() || static_cast<std::size_t>(packet[0]) >= types) return false;
   return boost::mp11::mp_with_index<types>(static_cast<std::size_t>(packet[0]), [&](auto index) {
-    std::uint8_t type = 0;
-    bool counted = false;
     boost::mp11::mp_at<Envelopes, decltype(index)> envelope;
-    Reader reader(packet);
-    reader(type, counted, envelope);
-    reader.align();
-    if (!reader.intact()) return false;
-    packet = reader.rest();
+    bool counted = false;
+    if (!read_as(packet, envelope, counted)) return false;
     take(envelope, counted);
     return true;
   });

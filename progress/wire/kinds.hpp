@@ -56,9 +56,10 @@ inline constexpr auto rows_by_kind = [] {
 constexpr const KindRow& row_of(Kind kind) { return rows_by_kind[static_cast<std::size_t>(kind)]; }
 
 inline std::string_view name_of(Kind kind) { return row_of(kind).name; }
-inline bool is_collective(Kind kind) { return row_of(kind).family == Family::collective; }
-inline bool is_receive(Kind kind) { return row_of(kind).family == Family::receive; }
-inline bool is_point_to_point(Kind kind) { return row_of(kind).family == Family::send || is_receive(kind); }
+// Every small message asks these three many times, so they go by the order of the enumerators and not by the table.
+constexpr bool is_collective(Kind kind) { return kind > Kind::forget; }
+constexpr bool is_receive(Kind kind) { return kind == Kind::recv || kind == Kind::recv_message; }
+constexpr bool is_point_to_point(Kind kind) { return kind <= Kind::recv_message; }
 inline bool has_root(Kind kind) { return (row_of(kind).traits & KindRow::rooted) != 0; }
 inline bool reduces(Kind kind) { return (row_of(kind).traits & KindRow::reducing) != 0; }
 inline bool has_counts(Kind kind) { return row_of(kind).in == Layout::counted || row_of(kind).out == Layout::counted; }
