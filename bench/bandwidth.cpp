@@ -79,19 +79,33 @@ Series round_trips(const Job& job, const Turn& turn, F finished) {
   return seconds;
 }
 
-Sample ping_beside(const Job& job, const Turn& turn, std::span<float> data) {
-  prepare(job, data);
+/// What the round trips run beside.
+enum class Load : bool { message, sum };
+
+Sample ping_beside(const Job& job, const Turn& turn, std::span<float> data, Load load) {
+  const bool sums = load == Load::sum;
+  if (sums) {
+    Pattern::of_rank(job.rank()).fill(data);
+  } else {
+    prepare(job, data);
+  }
   turn.barrier();
   const Series quiet = round_trips(job, turn, [left = 1000]() mutable { return --left == 0; });
   Series busy;
   const double seconds = turn.time([&] {
     if (turn.library == Library::towline) {
-      const auto large = start(job, turn.world.channel("large"), data);
+      const towline::Comm channel = turn.world.channel("large");
+      const towline::Future<void> large = sums ? channel.all_reduce(data, towline::Op::sum) : start(job, channel, data);
       busy = round_trips(job, turn, [&] { return large.ready(); });
       large.get();
     } else {
       MPI_Request large = MPI_REQUEST_NULL;
-      start(job, data, 1, &large);
+      if (sums) {
+        check(MPI_Iallreduce(MPI_IN_PLACE, data.data(), static_cast<int>(data.size()), MPI_FLOAT, MPI_SUM,
+                             MPI_COMM_WORLD, &large));
+      } else {
+        start(job, data, 1, &large);
+      }
       busy = round_trips(job, turn, [&] {
         int done = 0;
         check(MPI_Test(&large, &done, MPI_STATUS_IGNORE));
@@ -100,7 +114,8 @@ Sample ping_beside(const Job& job, const Turn& turn, std::span<float> data) {
       check(MPI_Wait(&large, MPI_STATUS_IGNORE));
     }
   });
-  return {{median(quiet), median(busy), std::ranges::max(busy), seconds}, Pattern::of_rank(0).count_wrong(data)};
+  const Pattern expected = sums ? Pattern::of_sum(job.size()) : Pattern::of_rank(0);
+  return {{median(quiet), median(busy), std::ranges::max(busy), seconds}, expected.count_wrong(data)};
 }
 
 }  // namespace
@@ -121,12 +136,11 @@ void bandwidth(const Contest& contest) {
   }
 }
 
-void fairness(const Contest& contest) {
+static void report_round_trips(const Contest& contest, Load load) {
   Report& report = contest.report;
-  report.table("fairness", "bytes", "round trips of 4 bytes, alone and beside a transfer of this size");
   for (const std::size_t bytes : contest.settings.sizes) {
     std::vector<float> data(bytes / sizeof(float));
-    const auto take = [&](const Turn& turn) { return ping_beside(contest.job, turn, data); };
+    const auto take = [&](const Turn& turn) { return ping_beside(contest.job, turn, data, load); };
     const auto results = contest.run({{"Towline", Library::towline, take}, {"MPI", Library::mpi, take}});
     for (const Result& result : results) {
       const Result towline = &result == &results.front() ? Result{} : results.front();
@@ -142,6 +156,13 @@ void fairness(const Contest& contest) {
     report.add({bytes, "Towline: typical round trip / a chunk's time", ratio(results[0][beside], chunk), Unit::ratio});
     report.add({bytes, "Towline: worst round trip / a chunk's time", ratio(results[0][worst], chunk), Unit::ratio});
   }
+}
+
+void fairness(const Contest& contest) {
+  contest.report.table("fairness", "bytes", "round trips of 4 bytes, alone and beside a transfer of this size");
+  report_round_trips(contest, Load::message);
+  contest.report.table("fairness_sum", "bytes", "the same beside an all-reduce, which fills both directions");
+  report_round_trips(contest, Load::sum);
 }
 
 }  // namespace bench

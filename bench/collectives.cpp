@@ -303,6 +303,8 @@ void in_flight(const Contest& contest) {
           entrant("Towline", Library::towline, operands, with_towline),
           entrant("MPI_Iallreduce, MPI_Waitall", Library::mpi, operands, [&](const Turn&) { with_mpi(false); }),
           entrant("MPI_Allreduce, one by one", Library::mpi, operands, [&](const Turn&) { with_mpi(true); }),
+          entrant("Towline, as one all-reduce", Library::towline, operands,
+                  [&](const Turn& turn) { turn.world.all_reduce(operands.out, Op::sum).get(); }),
       });
       contest.compare(count, results, operands.bus_bytes());
     }

@@ -1,14 +1,14 @@
 # From the lowest layer up, so that a file cannot lean on a header that only a higher one brought into its unit.
 towline_add_sources(engine
   base/threads.cpp
-  transport/outbox.cpp transport/mpi/mpi_transport.cpp transport/shm/shm_transport.cpp
-  request/chain.cpp request/inbox.cpp request/lifecycle.cpp request/request_pool.cpp
+  transport/outbox.cpp transport/mpi/mpi_transport.cpp transport/shm/shm_transport.cpp transport/shm/slots.cpp
+  request/chain.cpp request/engine_lock.cpp request/inbox.cpp request/lifecycle.cpp request/request_pool.cpp
   transfer/chunks.cpp transfer/receiver.cpp transfer/sender.cpp
   operations/collectives.cpp operations/gates.cpp operations/matcher.cpp
-  operations/point_to_point.cpp
+  operations/point_to_point.cpp operations/schedule_cache.cpp
   membership/liveness.cpp outcomes/failures.cpp outcomes/agreement.cpp shutdown/termination.cpp
   shutdown/shutdown.cpp reporting/inquiries.cpp outcomes/watchdog.cpp
-  audit.cpp engine.cpp pacer.cpp progress_thread.cpp)
+  audit.cpp engine.cpp driver.cpp pacer.cpp progress_thread.cpp)
 towline_add_sources(schedules schedules/bruck.cpp schedules/choice.cpp schedules/direct.cpp schedules/doubling.cpp
   schedules/nodes.cpp schedules/ring.cpp schedules/tree.cpp)
 towline_add_sources(words base/log.cpp base/shared_memory.cpp wire/signature.cpp status/diagnosis.cpp status/snapshot.cpp request/combination.cpp request/report.cpp operations/overlaps.cpp reporting/stall_report.cpp

@@ -34,6 +34,8 @@ class Engine {
       : context_(context), network_(network), channels_(closed) {}
 
   void admit(Request& request);
+  /// Sends what has been admitted, ahead of the next turn.
+  void flush() { outbox_.flush(); }
   void notice(std::shared_ptr<Signal> signal) { gates_.notice(std::move(signal)); }
   /// Looks at a request whose urgency has risen, or whose predecessors have ended.
   void notice(detail::State& request);
@@ -49,6 +51,7 @@ class Engine {
   [[nodiscard]] bool over() const { return shutdown_.over() && !busy(); }
   /// Whether a future that was waited for has become ready, since the last call.
   bool woke_someone() { return std::exchange(woke_someone_, false); }
+  [[nodiscard]] bool needs_progress_thread() const { return lifecycle_.pending_on_progress_thread > 0; }
   [[nodiscard]] Activity activity() const;
   /// When a timer next needs a turn.
   [[nodiscard]] Time next_alarm() const {

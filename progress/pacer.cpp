@@ -27,8 +27,9 @@ bool is_awaited() { return yielding_waiters.load(std::memory_order_relaxed) > 0;
 
 }  // namespace
 
-Pacer::Pacer(const Config& config, Inbox& inbox, shm::ShmTransport& transport, const StatusDesk& desk)
-    : config_(config), inbox_(inbox), transport_(transport), desk_(desk) {
+Pacer::Pacer(const Config& config, Inbox& inbox, shm::ShmTransport& transport, const StatusDesk& desk,
+             Time keep_core_for_waiter)
+    : config_(config), inbox_(inbox), transport_(transport), desk_(desk), keep_core_for_waiter_(keep_core_for_waiter) {
   cpu_set_t cpus;
   shares_only_core_ = config.progress_cpu < 0 && sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1;
 }
@@ -37,10 +38,12 @@ void Pacer::hand_over() const {
   if (!config_.spin && (!computing_ || is_awaited())) std::this_thread::yield();
 }
 
-void Pacer::wait(const Activity& engine, Time now) {
-  const Time idle = now - last_work_;
+void Pacer::wait(const Activity& engine, const Moments& moments, std::unique_lock<EngineLock>& lock) {
+  const Time now = moments.now;
+  const Time idle = now - moments.last_work;
   const bool awaited = is_awaited();
-  if (awaited) {
+  // What looked like compute was a caller that waited.
+  if (awaited || now - moments.last_caller < keep_core) {
     yielder_.forget();
     computing_ = false;
   }
@@ -49,10 +52,16 @@ void Pacer::wait(const Activity& engine, Time now) {
 
   if (idle >= stay_awake) transport_.drive_mpi();
   // Yielding to a thread that only waits for the reply would cost two context switches.
-  if (config_.spin || (idle < keep_core && (awaited || beside_compute || (computing_ && engine.busy)))) return;
-  if (idle < stay_awake && !computing_ && !beside_compute) return yielder_.yield(now);
-  if (engine.until_alarm && transport_.rings_doorbell()) return sleep(std::min(*engine.until_alarm, longest_sleep));
-  sleep(time_to_poll(engine, idle, beside_compute));
+  const bool for_waiter = awaited && idle < keep_core_for_waiter_;
+  const bool from_compute = idle < keep_core && (beside_compute || (computing_ && engine.busy));
+  if (config_.spin || for_waiter || from_compute) return lock.unlock();
+  if (idle < stay_awake && !computing_ && !beside_compute) {
+    lock.unlock();
+    return yielder_.yield(now);
+  }
+  if (engine.until_alarm && transport_.rings_doorbell())
+    return sleep(std::min(*engine.until_alarm, longest_sleep), lock);
+  sleep(time_to_poll(engine, idle, beside_compute), lock);
 }
 
 Time Pacer::time_to_poll(const Activity& engine, Time idle, bool beside_compute) const {
@@ -68,10 +77,12 @@ Time Pacer::time_to_poll(const Activity& engine, Time idle, bool beside_compute)
 }
 
 /// A yield tells of compute only once the core is lost, so it is also told by the CPU time that passes during a sleep.
-void Pacer::sleep(Time span) {
+void Pacer::sleep(Time span, std::unique_lock<EngineLock>& lock) {
   Doorbell& bell = doorbell();
   const std::uint32_t marked = bell.mark();
-  if (inbox_.has_news() || transport_.has_news() || desk_.has_question()) return;
+  const bool has_news = inbox_.has_news() || transport_.has_news() || desk_.has_question();
+  lock.unlock();
+  if (has_news) return;
   if (const std::uint64_t news = gate_news.load(); std::exchange(gate_news_, news) != news) return;
   if (!shares_only_core_) return bell.wait(marked, span);
   const Time start = steady_now();

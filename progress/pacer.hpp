@@ -1,10 +1,7 @@
 #pragma once
 
 #include "progress/base/yielder.hpp"
-#include "progress/engine.hpp"
-#include "progress/request/inbox.hpp"
-#include "progress/status_desk.hpp"
-#include "progress/transport/shm/shm_transport.hpp"
+#include "progress/driver.hpp"
 
 namespace towline {
 
@@ -13,24 +10,30 @@ namespace towline {
 /// yield, and wakes as seldom as it can. If all that it waits for rings the doorbell, it sleeps until then.
 class Pacer {
  public:
-  Pacer(const Config& config, Inbox& inbox, shm::ShmTransport& transport, const StatusDesk& desk);
+  Pacer(const Config& config, Inbox& inbox, shm::ShmTransport& transport, const StatusDesk& desk,
+        Time keep_core_for_waiter);
 
-  void worked() { last_work_ = steady_now(); }
+  struct Moments {
+    Time now{};  ///< The start of the turn.
+    Time last_work{};
+    Time last_caller{};  ///< When one last had the engine.
+  };
+
   /// Someone's future has become ready.
   void hand_over() const;
-  /// After a turn, begun at `now`, that found nothing to do.
-  void wait(const Activity& engine, Time now);
+  /// After a turn that found nothing to do. It unlocks the engine.
+  void wait(const Activity& engine, const Moments& moments, std::unique_lock<EngineLock>& lock);
 
  private:
   [[nodiscard]] Time time_to_poll(const Activity& engine, Time idle, bool beside_compute) const;
-  void sleep(Time span);
+  void sleep(Time span, std::unique_lock<EngineLock>& lock);
 
   const Config& config_;
   Inbox& inbox_;
   shm::ShmTransport& transport_;
   const StatusDesk& desk_;
+  const Time keep_core_for_waiter_;
   bool shares_only_core_;
-  Time last_work_ = steady_now();
   Yielder yielder_;
   std::uint64_t gate_news_ = 0;  ///< When it last meant to sleep.
   /// The program computed on our only core during the last sleep. A yield would lose the core for milliseconds.

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <mpi.h>
-
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
@@ -11,23 +9,15 @@
 #include <towline/runtime.hpp>
 
 #include "progress/base/log.hpp"
+#include "progress/launch.hpp"
 #include "progress/request/channels.hpp"
 #include "progress/request/inbox.hpp"
 #include "progress/status_desk.hpp"
-#include "progress/transport/shm/segment.hpp"
 
 namespace towline {
 
+class Driver;
 class Engine;
-
-/// What start-up has found out about the job.
-struct Launch {
-  MPI_Comm communicator;
-  int rank;
-  std::span<const int> hosts;  ///< As in `Context`.
-  std::span<const ProcessId> processes;
-  const shm::Node& node;
-};
 
 /// What callers can still ask once shutdown has begun.
 struct LastStatus {
@@ -35,7 +25,7 @@ struct LastStatus {
   std::vector<int> lost;
 };
 
-/// Runs an engine over MPI and shared memory: it feeds it from the inbox, and keeps its clock.
+/// Runs an engine whenever no caller does, from its start to the end of shutdown.
 class ProgressThread {
  public:
   /// Borrows all its arguments until `stop` or `abandon` returns.
@@ -56,14 +46,13 @@ class ProgressThread {
   [[nodiscard]] LastStatus last_status() const;
 
  private:
-  struct Stack;
+  using Lock = std::unique_lock<EngineLock>;
 
   void run(const Launch& launch, ClosedChannels& closed);
-  /// Throws `Fatal`.
-  void loop(Stack& stack, const std::function<bool()>& done);
-  void linger(Stack& stack);
-  bool admit(Engine& engine);
-  [[noreturn]] void collapse(Engine& engine, const std::string& error);
+  /// It lets go of the lock only between two turns. Throws `Fatal`.
+  void loop(Driver& driver, Lock& lock, const std::function<bool()>& done);
+  void linger(Driver& driver, Lock& lock);
+  [[noreturn]] void collapse(Driver& driver);
   void pin() const;
   void save_status(const Engine& engine);
 

@@ -24,9 +24,9 @@ void become_background_thread(const char* name);
 /// Whether all the process's threads take turns on one CPU.
 bool has_one_cpu();
 
-/// The inbox that this thread empties, if it is a progress thread.
+/// The inbox of the engine that this thread runs: always for a progress thread, and for a caller while it has one.
 inline constinit thread_local const Inbox* consumed_here = nullptr;
-inline bool is_progress_thread() { return consumed_here != nullptr; }
+inline bool runs_an_engine() { return consumed_here != nullptr; }
 
 /// The threads that are yielding their core as they wait for a future. It publishes nothing.
 inline constinit std::atomic<int> yielding_waiters{0};
@@ -38,6 +38,15 @@ Doorbell& doorbell();
 const SharedMemory& share_doorbell();
 
 inline void wake_progress_threads() { doorbell().ring(); }
+
+/// For each round of a loop that polls memory.
+inline void relax_cpu() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
 
 /// Sleeps until `done()`, for about `limit` at most. It is for callers that may not block on a lock or a future.
 void poll_for(Time limit, auto done) {

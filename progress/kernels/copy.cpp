@@ -17,7 +17,6 @@ namespace {
   std::memcpy(to, from, done);
   for (; done + ahead < bytes; done += line) {
     __builtin_prefetch(from + done + ahead);
-    __builtin_prefetch(to + done + ahead, 1);
     for (const std::size_t at : {done, done + sizeof(Half)}) {
       Half half;
       std::memcpy(&half, from + at, sizeof half);
@@ -28,7 +27,7 @@ namespace {
 }
 
 #ifdef __x86_64__
-[[gnu::target("avx2,prfchw")]] void copy_with_avx2(std::byte* to, const std::byte* from, std::size_t bytes) {
+[[gnu::target("avx2")]] void copy_with_avx2(std::byte* to, const std::byte* from, std::size_t bytes) {
   copy_lines(to, from, bytes);
 }
 #endif

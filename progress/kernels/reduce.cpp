@@ -51,15 +51,23 @@ INLINE T combine(T a, T b) {
   }
 }
 
-template <Op op, class T>
+template <Op op, bool write_back, class T>
 INLINE void loop(T* to, const T* first, const T* second, std::size_t count, Shares shares) {
   if (op == Op::avg && shares.first + shares.second == shares.total) {
     const auto divisor = static_cast<decltype(T{} + 0)>(shares.total);
 #pragma omp simd
-    for (std::size_t i = 0; i < count; ++i) to[i] = static_cast<T>(combine<op, T>(first[i], second[i]) / divisor);
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto result = static_cast<T>(combine<op, T>(first[i], second[i]) / divisor);
+      to[i] = result;
+      if constexpr (write_back) const_cast<T*>(second)[i] = result;
+    }
   } else {
 #pragma omp simd
-    for (std::size_t i = 0; i < count; ++i) to[i] = combine<op, T>(first[i], second[i]);
+    for (std::size_t i = 0; i < count; ++i) {
+      const T result = combine<op, T>(first[i], second[i]);
+      to[i] = result;
+      if constexpr (write_back) const_cast<T*>(second)[i] = result;
+    }
   }
 }
 
@@ -97,7 +105,8 @@ INLINE const float* as_floats(const T* data, bool wide, std::size_t first, std::
 template <class Set, Op op, class T>
 INLINE void reduce(T* to, const T* first, const T* second, std::size_t count, Shares shares) {
   if constexpr (std::is_arithmetic_v<T>) {
-    loop<op>(to, first, second, count, shares);
+    if (shares.write_back) return loop<op, true>(to, first, second, count, shares);
+    loop<op, false>(to, first, second, count, shares);
   } else {
     constexpr std::size_t block = 512;
     alignas(64) std::array<float, block> a;
@@ -105,12 +114,13 @@ INLINE void reduce(T* to, const T* first, const T* second, std::size_t count, Sh
     if (shares.wide_second) count /= 2;
     for (std::size_t done = 0; done < count; done += block) {
       const std::size_t now = std::min(block, count - done);
-      loop<op>(a.data(), as_floats<Set>(first, shares.wide_first, done, now, a.data()),
-               as_floats<Set>(second, shares.wide_second, done, now, b.data()), now, shares);
+      loop<op, false>(a.data(), as_floats<Set>(first, shares.wide_first, done, now, a.data()),
+                      as_floats<Set>(second, shares.wide_second, done, now, b.data()), now, shares);
       if (shares.wide_result) {
         std::copy_n(a.data(), now, reinterpret_cast<float*>(to) + done);
       } else {
         Set::narrow(a.data(), to + done, now);
+        if (shares.write_back) std::copy_n(to + done, now, const_cast<T*>(second) + done);
       }
     }
   }

@@ -24,6 +24,7 @@ struct Shares {
   bool wide_first = false;
   bool wide_second = false;
   bool wide_result = false;
+  bool write_back = false;  ///< The result also replaces the second operand, if neither is wide.
 };
 
 /// Sets `to` to `first` op `second`, element by element. `second` has `bytes`, and `to` may be either operand. Swapping

@@ -6,9 +6,6 @@
 
 namespace towline {
 
-/// A round of an all-reduce touches six pieces of this size, which a second-level cache of 1 MiB holds.
-constexpr std::size_t cached_bytes = 128 << 10;
-
 static bool are_alike(const auto& one, const wire::CollectiveCall& other) {
   return one.signature == other.signature && one.text == other.text;
 }
@@ -38,44 +35,12 @@ void Collectives::admit(CollectiveRequest& request) {
   if (!request.gated()) lifecycle_.wake(request);
 }
 
-const Placement* Collectives::placement_of(const Channel& channel) {
-  if (!context_.config.node_aware || context_.hosts.empty()) return nullptr;
-  if (!placement_ || placed_ != channel.members) {
-    placed_ = channel.members;
-    std::vector<int> hosts = *placed_;
-    for (int& rank : hosts) rank = context_.hosts[rank];
-    placement_.emplace(hosts);
-  }
-  return &*placement_;
-}
-
 void Collectives::prepare(CollectiveRequest& request) {
-  const Channel& channel = *request.channel;
-  const Kind kind = request.kind();
-  Shape shape{.kind = kind,
-              .rank = channel.rank,
-              .size = channel.size(),
-              .root = request.signature.rank,
-              .count = request.count,
-              .small_count = context_.config.small_collective_bytes / request.element_bytes,
-              .chunk_count = context_.config.chunk_bytes / request.element_bytes,
-              .placement = placement_of(channel),
-              .short_floats = reduces(kind) && rounds_to_short(request.signature.type, request.signature.op)};
-  // Short rounds would stall a link, or a GPU's copies.
-  const auto local = [&](int member) { return slots_.is_cpu_neighbour(member); };
-  if (shape.count > shape.small_count && std::ranges::all_of(*channel.members, local))
-    shape.cached_count = std::min(cached_bytes, context_.config.chunk_bytes) / request.element_bytes;
-  if (!request.counts.empty()) {
-    shape.in_counts = std::span(request.counts).first(channel.size());
-    shape.out_counts = std::span(request.counts).last(channel.size());
-  }
-
   Run& run = *request.run;
-  run.planned = true;
   run.began = context_.now;
-  run.schedule = plan(shape, &context_.memory);
+  run.schedule = schedules_.schedule_for(request);
   const std::size_t bytes =
-      run.schedule.wide_count * sizeof(float) + run.schedule.scratch_count * request.element_bytes;
+      run.schedule->wide_count * sizeof(float) + run.schedule->scratch_count * request.element_bytes;
   if (bytes > 0) run.scratch = {static_cast<std::byte*>(context_.memory.allocate(bytes)), bytes};
 }
 
@@ -83,14 +48,15 @@ bool Collectives::advance(CollectiveRequest& request) {
   Run& run = *request.run;
   if (request.draining()) return true;
   TOWLINE_ASSERT(!request.gated());
-  if (!run.planned) prepare(request);
-  const std::span<const Step> steps = run.schedule.steps;
+  if (!run.schedule) prepare(request);
+  const std::span<const Step> steps = run.schedule->steps;
   while (request.buffer_users == 0 && !request.draining()) {
     if (run.next_step == steps.size()) return may_succeed(request.channel_state(), request.sequence);
     const auto rest = steps.subspan(run.next_step);
     const auto round = rest.first(
         std::ranges::find_if(rest, [&](const Step& step) { return step.round != rest[0].round; }) - rest.begin());
     run.next_step += round.size();
+    ++run.rounds;
     run.transfers.clear();
     run.transfers.reserve(std::max<std::size_t>(round.size(), 2));  // Others keep pointers to them.
     for (const Step& step : round) {
@@ -106,7 +72,7 @@ void Collectives::start(CollectiveRequest& request, const Step& step) {
     if (step.count == 0) return Memory{};
     if (place.area == Area::wide) return Memory{run.scratch.data()} + place.offset * sizeof(float);
     const Memory base = place.area == Area::scratch
-                            ? Memory{run.scratch.data()} + run.schedule.wide_count * sizeof(float)
+                            ? Memory{run.scratch.data()} + run.schedule->wide_count * sizeof(float)
                             : (place.area == Area::in ? request.in : request.out).memory;
     return base + place.offset * request.element_bytes;
   };
@@ -114,6 +80,8 @@ void Collectives::start(CollectiveRequest& request, const Step& step) {
 
   Transfer& transfer = run.transfers.emplace_back();
   transfer.request = &request;
+  transfer.round = run.rounds;
+  transfer.forwarded = step.forwarded;
   transfer.peer = request.channel->world_rank(step.peer);  // This rank for a copy, so no message matches one.
   const bool wide = step.action == Step::Action::send ? step.from.area == Area::wide : step.shares.wide_second;
   transfer.bytes = step.count * (wide ? sizeof(float) : request.element_bytes);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "progress/schedules/schedule.hpp"
+#include "progress/operations/schedule_cache.hpp"
 #include "progress/transfer/receiver.hpp"
 #include "progress/transfer/sender.hpp"
 
@@ -15,16 +15,15 @@ struct Run {
     std::pmr::string text;
   };
 
-  explicit Run(std::pmr::memory_resource* memory)
-      : early_calls(memory), schedule{std::pmr::vector<Step>(memory)}, transfers(memory) {}
+  explicit Run(std::pmr::memory_resource* memory) : early_calls(memory), transfers(memory) {}
 
   CollectiveRequest* request = nullptr;
-  Links early;                              ///< Messages that no step waits for yet.
-  std::pmr::vector<EarlyCall> early_calls;  ///< Each differs from the one before.
-  bool planned = false;
-  Time began{};  ///< When it was planned, and so could begin.
-  Schedule schedule;
+  Links early;                               ///< Messages that no step waits for yet.
+  std::pmr::vector<EarlyCall> early_calls;   ///< Each differs from the one before.
+  Time began{};                              ///< When it was planned, and so could begin.
+  std::shared_ptr<const Schedule> schedule;  ///< Null until its gates have fired.
   std::size_t next_step = 0;
+  std::uint32_t rounds = 0;              ///< That have begun.
   std::pmr::vector<Transfer> transfers;  ///< Of the current round.
   std::span<std::byte> scratch;          ///< The wide area comes first.
 };
@@ -49,7 +48,11 @@ class Collectives : Foundation {
  public:
   Collectives(const Foundation& foundation, const shm::Slots& slots, HeldMessages& held_messages, Sender& sender,
               Receiver& receiver)
-      : Foundation(foundation), slots_(slots), held_messages_(held_messages), sender_(sender), receiver_(receiver) {}
+      : Foundation(foundation),
+        schedules_(context_, slots),
+        held_messages_(held_messages),
+        sender_(sender),
+        receiver_(receiver) {}
 
   void admit(CollectiveRequest& request);
   /// Starts rounds until one has to wait. Returns whether the collective is over, one way or the other.
@@ -70,20 +73,17 @@ class Collectives : Foundation {
   void drop_orphans(const ChannelState& channel);
 
  private:
-  const Placement* placement_of(const Channel& channel);
   void prepare(CollectiveRequest& request);
   void fail_for_loss(CollectiveRequest& request);
   void start(CollectiveRequest& request, const Step& step);
   bool fits(Transfer& transfer, const wire::Body& body);
   [[nodiscard]] bool hopeless(const ChannelState& channel, std::uint64_t sequence) const;
 
-  const shm::Slots& slots_;
+  ScheduleCache schedules_;
   HeldMessages& held_messages_;
   Sender& sender_;
   Receiver& receiver_;
   std::pmr::unordered_map<Key, Run, KeyHash> runs_{&context_.memory};  ///< By channel and sequence number.
-  std::shared_ptr<const std::vector<int>> placed_;  ///< The ranks of the last collective, which most channels share.
-  std::optional<Placement> placement_;
   std::size_t pending_ = 0;
 };
 

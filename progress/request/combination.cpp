@@ -57,6 +57,10 @@ void Constituents::expedite(Urgency level) {
 
 Combination::Combination(std::vector<detail::Watch> states)
     : State(1), constituents(std::make_shared<Constituents>(std::move(states))) {
+  for (const detail::Watch& state : constituents->states()) {
+    lock_ = state->engine_lock();
+    if (lock_ != nullptr) break;
+  }
   borrowing.exceptions_at_start = static_cast<std::uint8_t>(std::uncaught_exceptions());
   borrowing.borrows =
       std::ranges::any_of(constituents->states(), [](const detail::Watch& state) { return borrows_buffers(*state); });
@@ -68,7 +72,7 @@ void Combination::unwound() noexcept {
   std::vector<detail::Watch> operations = constituents->operations(Constituents::Reach::without_futures);
   std::erase_if(operations, [](const detail::Watch& operation) { return !borrows_buffers(*operation); });
   for (const detail::Watch& operation : operations) static_cast<Request&>(*operation).expedite(Urgency::unwound);
-  if (is_progress_thread()) return;
+  if (runs_an_engine()) return;
   for (const detail::Watch& operation : operations) operation->wait(never);
 }
 

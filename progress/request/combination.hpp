@@ -58,8 +58,12 @@ struct Combination final : detail::State {
   const std::shared_ptr<Constituents> constituents;
   Borrowing borrowing;
 
+  [[nodiscard]] EngineLock* engine_lock() const noexcept override { return lock_; }
+
  private:
   void unwound() noexcept override;
+
+  EngineLock* lock_ = nullptr;  ///< Of the first future that has one.
 };
 
 /// Whether it is the state of an operation that borrows buffers, or stands for one.

@@ -26,6 +26,7 @@ void Inbox::ask_to_look_at(Request& request) {
 }
 
 bool Inbox::push(Request& request) {
+  request.lock = engine_lock_.get();
   if (!main_.enter()) {
     if (row_of(request.kind()).family == Family::control || !late_.enter()) return false;
     request.arrival = Request::Arrival::late;
@@ -38,14 +39,14 @@ bool Inbox::push(Request& request) {
 }
 
 void Inbox::push_cancelled(Request& request) {
-  if (on_progress_thread()) return enqueue(request);
+  if (is_consumer()) return enqueue(request);
   const std::lock_guard lock(cancelling_);
   enqueue(request);
 }
 
 void Inbox::enqueue(Request& request) {
-  // Behind a full queue, the progress thread would wait for itself.
-  if (on_progress_thread()) {
+  // Behind a full queue, the engine's thread would wait for itself.
+  if (is_consumer()) {
     take_all();
     return taken_.push_back(&request);
   }
@@ -83,9 +84,13 @@ void Inbox::take_all() {
   if (!queue_.empty()) queue_.consume_all_atomic_reversed([this](Request* request) { taken_.push_back(request); });
 }
 
-Request* Inbox::pop() {
+const Request* Inbox::peek() {
   if (next_ == taken_.size()) take_all();
-  if (taken_.empty()) return nullptr;
+  return taken_.empty() ? nullptr : taken_[next_];
+}
+
+Request* Inbox::pop() {
+  if (peek() == nullptr) return nullptr;
   Request* request = taken_[next_++];
   Door& door = request->arrival == Request::Arrival::late ? late_ : main_;
   if (request->state() != RequestState::cancelled) ++door.popped;

@@ -10,13 +10,14 @@
 
 #include "progress/base/aba_guard.hpp"
 #include "progress/base/threads.hpp"
+#include "progress/request/engine_lock.hpp"
 #include "progress/request/signal.hpp"
 
 namespace towline {
 
 struct Request;
 
-/// The way from any thread to the progress thread.
+/// The way from any thread to the engine.
 class Inbox {
  public:
   explicit Inbox(std::size_t capacity);
@@ -35,17 +36,20 @@ class Inbox {
   /// From now on it takes nothing.
   void seal();
   [[nodiscard]] const std::shared_ptr<Signals>& signals() const { return signals_; }
+  [[nodiscard]] EngineLock& engine_lock() const { return *engine_lock_; }
   /// Requests that were pushed and have not finished. With several submitters it may lag a little.
   [[nodiscard]] std::uint64_t pending() const;
   [[nodiscard]] bool closed() const { return main_.final_count.load() != closed_bit; }
-  [[nodiscard]] bool on_progress_thread() const { return consumed_here == this; }
+  [[nodiscard]] bool is_consumer() const { return consumed_here == this; }
 
   /// Has the engine look at a pending request again. The caller needs no handle to the runtime.
   static void ask_to_look_at(Request& request);
 
-  // For the progress thread.
+  // For the thread that runs the engine.
 
   void become_consumer() { consumed_here = this; }
+  /// The oldest request, or null.
+  const Request* peek();
   Request* pop();
   /// Whether a request or a signal waits, or a door has just been shut. Whatever makes it so rings the doorbell
   /// afterwards.
@@ -86,11 +90,12 @@ class Inbox {
 
   /// A stack that is emptied in one step and read backwards is a queue, and takes half the atomic steps of Boost's own.
   boost::lockfree::stack<Request*, boost::lockfree::allocator<NodeAllocator<Request*>>> queue_;
-  std::vector<Request*> taken_;  ///< Out of the queue, oldest first. What the progress thread submits goes here too.
+  std::vector<Request*> taken_;  ///< Out of the queue, oldest first. What the engine's thread submits goes here too.
   std::size_t next_ = 0;
   std::mutex cancelling_;  ///< Keeps the inbox alive under a canceller, which holds no handle to the runtime.
 
   const std::shared_ptr<Signals> signals_ = std::make_shared<Signals>();
+  const EngineLock::Pointer engine_lock_ = EngineLock::make();
   Door main_;
   Door late_;
   alignas(64) AbaGuard aba_guard_;

@@ -89,7 +89,7 @@ void Request::expedite(Urgency level) {
 void Request::unwound() noexcept {
   if (!borrowing.is_unwound() || in_forked_child()) return;
   expedite(Urgency::unwound);
-  if (!is_progress_thread()) wait(never);
+  if (!runs_an_engine()) wait(never);
 }
 
 [[gnu::cold, gnu::noinline]] static void note_phase(Request& request, Phase phase) {
@@ -111,6 +111,7 @@ bool Lifecycle::admit(Request& request) {
   request.serial = ++admitted;
   request.timer.start = context_.now;
   ++pending;
+  if (request.needs_progress_thread) ++pending_on_progress_thread;
   ++context_.counters.submitted;
 
   using enum RequestState;
@@ -208,6 +209,7 @@ void Lifecycle::complete(Request& request) {
   std::uint64_t& counter = cancelled || request.draining() ? context_.counters.failed : context_.counters.succeeded;
   ++counter;
   --pending;
+  if (request.needs_progress_thread) --pending_on_progress_thread;
   move(request, RequestState::done);
   if (const MessageRequest* message = request.as_message()) TOWLINE_ASSERT(!message->post_hook.is_linked());
   request.live_hook.unlink();

@@ -65,7 +65,8 @@ class Lifecycle {
   WaitList awake;
   std::uint64_t admitted = 0;
   std::uint64_t pending = 0;
-  Time last_opened{};  ///< When a transfer last began.
+  std::uint64_t pending_on_progress_thread = 0;  ///< Those of them that need it.
+  Time last_opened{};                            ///< When a transfer last began.
 
  private:
   inline bool move(Request& request, RequestState next);

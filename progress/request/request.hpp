@@ -71,6 +71,7 @@ struct Request : detail::State {
   }
 
   bool cancel() override;
+  [[nodiscard]] EngineLock* engine_lock() const noexcept override { return lock; }
   /// Ends a request that the inbox did not take, on its submitter's thread.
   void turn_away(const Failure& reason);
   /// Raises its urgency, from any thread.
@@ -81,11 +82,13 @@ struct Request : detail::State {
   std::string text;  ///< Goes with the signature.
   Channel* channel = nullptr;
   Inbox* inbox = nullptr;
+  EngineLock* lock = nullptr;  ///< Unlike the inbox, it outlives the runtime.
   Region in;
   Region out;
   std::unique_ptr<Failure> refusal;  ///< It came after a close or a shutdown, and only waits for its predecessors.
   Borrowing borrowing;
   Arrival arrival = Arrival::in_time;
+  bool needs_progress_thread = false;  ///< It calls MPI, or uses a GPU.
 
   // Each of these is one part's.
   std::uint32_t buffer_users = 0;  ///< `Lifecycle` counts the open transfers, or the MPI call.

@@ -38,7 +38,9 @@ struct Transfer {
   Route route = Route::undecided;
   bool open = false;
   bool outgoing = false;
-  bool stopped = false;  ///< It starts no more chunks.
+  bool stopped = false;     ///< It starts no more chunks.
+  bool forwarded = false;   ///< The next round of its collective sends on what it has brought.
+  std::uint32_t round = 0;  ///< Of a collective's, counted without gaps.
   std::size_t bytes = 0;
   Memory from{};
   Memory to{};

@@ -139,6 +139,25 @@ void plan_collective(Planner& p) {
   assertion_failed("a collective", __FILE_NAME__, __LINE__);
 }
 
+/// For steps that are in the order of their rounds.
+void mark_forwarded(std::span<Step> steps) {
+  const auto end_of_round = [&](auto first) {
+    return std::find_if(first, steps.end(), [&](const Step& step) { return step.round != first->round; });
+  };
+  for (auto round = steps.begin(); round != steps.end();) {
+    const auto next_round = end_of_round(round);
+    const std::span<const Step> next_steps(next_round, end_of_round(next_round));
+    for (; round != next_round; ++round) {
+      const auto sends_it = [&](const Step& next) {
+        return next.action == Step::Action::send && next.from == round->to && next.count == round->count;
+      };
+      const bool comes_in = round->action == Step::Action::receive || round->action == Step::Action::reduce;
+      const bool wide = round->shares.wide_second || round->shares.wide_result;
+      round->forwarded = comes_in && !wide && std::ranges::any_of(next_steps, sends_it);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace schedules
 
@@ -153,6 +172,7 @@ Schedule plan(const Shape& shape, std::pmr::memory_resource* memory) {
   plan_collective(planner);
 
   if (!std::ranges::is_sorted(draft.steps, {}, &Step::round)) std::ranges::stable_sort(draft.steps, {}, &Step::round);
+  mark_forwarded(draft.steps);
   return draft;
 }
 

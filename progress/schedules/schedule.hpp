@@ -20,6 +20,7 @@ struct Place {
   Area area = Area::out;
   std::size_t offset = 0;  ///< In elements, like every count here.
 
+  bool operator==(const Place&) const = default;
   Place operator+(std::size_t count) const { return {area, offset + count}; }
 };
 
@@ -37,7 +38,8 @@ struct Step {
   Place from{};
   Place to{};
   Shares shares{};
-  std::size_t round = 0;  ///< The numbers of a rank's rounds have gaps.
+  bool forwarded = false;  ///< The next round sends just what this step has received or reduced.
+  std::size_t round = 0;   ///< The numbers of a rank's rounds have gaps.
 };
 
 /// One rank's part in a collective. The steps of a round run together, and the next round starts when all are done.

@@ -41,15 +41,16 @@ void Chunks::want(Transfer& transfer) {
   if (!std::exchange(lane.busy, true)) busy_lanes_.push_back(&lane);
 }
 
-/// A link's window stays within the memory of `window_chunks` whole chunks.
-std::size_t Chunks::most_chunks(const Lane& lane) const {
+/// A link's window is in bytes, so that many small transfers fill it as one large one would. It stays within the memory
+/// of `window_chunks` whole chunks.
+Chunks::Limits Chunks::limits_of(const Lane& lane) const {
   const Config& config = context_.config;
-  if (lane.shared || is_local(lane)) return config.window_chunks;
+  if (lane.shared || is_local(lane)) return {config.window_chunks, config.window_chunks};
   const std::size_t each = lane.over_tcp ? std::min(config.chunk_bytes, config.tcp_chunk_bytes) : config.chunk_bytes;
-  const std::size_t least =
-      lane.over_tcp ? (config.window_chunks + 1) / 2 : std::min<std::size_t>(config.window_chunks, 2);
+  const std::size_t least = std::min<std::size_t>(config.window_chunks, 2);
   const std::size_t most = config.window_chunks * std::min<std::size_t>(config.chunk_bytes / each, 16);
-  return std::clamp(lane.window.bytes() / each, least, most);
+  const std::size_t whole_chunks = std::clamp(lane.window.bytes() / each, least, most);
+  return {.whole_chunks = whole_chunks, .chunks = 16 * config.window_chunks, .bytes = (whole_chunks - 1) * each};
 }
 
 bool Chunks::pump() {
@@ -59,10 +60,11 @@ bool Chunks::pump() {
   bool starved = false;
   for (std::size_t i = 0; i < busy_lanes_.size();) {
     Lane& lane = *busy_lanes_[i];
-    const std::size_t window = most_chunks(lane);
+    const Limits limits = limits_of(lane);
     // A local copy is done as it starts, so one a turn keeps the turn short.
-    const std::size_t most = is_local(lane) ? 1 : window;
-    for (std::size_t started = 0; started < most && lane.chunks < window; ++started) {
+    const std::size_t most = is_local(lane) ? 1 : limits.chunks;
+    for (std::size_t started = 0; started < most && lane.chunks < limits.chunks && lane.bytes <= limits.bytes;
+         ++started) {
       if (lane.shared && !slots_.has_slot_for(lane.peer, lane.kind)) break;
       Transfer* transfer = lane.wanting.pop();
       if (transfer == nullptr) break;
@@ -75,7 +77,7 @@ bool Chunks::pump() {
     }
     if (lane.posted == 0) lane.posted_since = context_.now;
     const bool slow = context_.now - lane.posted_since >= slow_landing;
-    if (!lane.unposted.empty() && (slow ? 2 * lane.posted < window : lane.posted == 0)) {
+    if (!lane.unposted.empty() && (slow ? 2 * lane.posted < limits.whole_chunks : lane.posted == 0)) {
       ++lane.posted;
       post(take_front(lane.unposted));
       moved = true;
@@ -120,6 +122,7 @@ bool Chunks::start(Transfer& transfer, Lane& lane) {
   transfer.started_bytes += chunk.bytes;
   ++transfer.chunks;
   ++lane.chunks;
+  lane.bytes += chunk.bytes;
   transfer.request->timer.restarted = context_.now;
   if (transfer.started_bytes < transfer.bytes) lane.wanting.push(transfer);
 
@@ -204,7 +207,12 @@ void Chunks::landed(Chunk& chunk, std::size_t received) {
   Lane& lane = *chunk.lane;
   peers_.last_heard[lane.peer] = context_.now;
   if (chunk.in_line) --lane.posted;
-  if (!lane.shared) lane.window.landed(chunk.stamp, received, context_.now, context_.config.max_sleep, lane.busy);
+  if (lane.shared) {
+    chunk.slot = slots_.landed(chunk.slot);
+    chunk.data = chunk.slot.bytes.data();
+  } else {
+    lane.window.landed(chunk.stamp, received, context_.now, context_.config.max_sleep, lane.busy);
+  }
   if (chunk.slot.tag < 0) free_tags_.push_back(chunk.tag);
   chunk.tag = -1;
   --on_the_wire_;
@@ -241,14 +249,20 @@ void Chunks::store(Chunk& chunk) {
   const Transfer& transfer = *chunk.transfer;
   std::byte* result = chunk.to.pointer;
   if (chunk.to.device != nullptr) result = chunk.pinned != nullptr ? chunk.pinned : chunk.data;
+  const bool stays_in_slot = transfer.forwarded && chunk.slot.tag >= 0 && chunk.lane->kind == SlotKind::host;
   if (transfer.kernel != nullptr) {
-    transfer.kernel(result, chunk.operand, chunk.data, chunk.bytes, transfer.shares);
+    Shares shares = transfer.shares;
+    shares.write_back = stays_in_slot;
+    transfer.kernel(result, chunk.operand, chunk.data, chunk.bytes, shares);
   } else if (result != chunk.data) {
     copy_bytes(result, chunk.data, chunk.bytes);
   }
   chunk.stored = true;
-  if (chunk.slot.tag >= 0 && result != chunk.data)
-    slots_.give_back(chunk.lane->peer, std::exchange(chunk.slot.tag, -1));
+  if (chunk.slot.tag >= 0 && result != chunk.data) {
+    const shm::Piece piece{
+        .request = transfer.request->serial, .round = transfer.round + 1, .start = result, .bytes = chunk.bytes};
+    slots_.give_back(chunk.lane->peer, std::exchange(chunk.slot.tag, -1), stays_in_slot ? piece : shm::Piece());
+  }
   if (chunk.to.device != nullptr) chunk.copies[0] = copy(chunk.to, {result}, transfer.shares.result_bytes(chunk.bytes));
 }
 
@@ -270,6 +284,7 @@ void Chunks::retire(Chunk& chunk) {
   if (chunk.scratch != nullptr) context_.memory.deallocate(chunk.scratch, chunk.bytes);
   if (chunk.stored && !chunk.failed) transfer.finished_bytes += chunk.bytes;
   --chunk.lane->chunks;
+  chunk.lane->bytes -= chunk.bytes;
   context_.allocator().delete_object(&chunk);
   --transfer.chunks;
   transfer.request->timer.restarted = context_.now;

@@ -78,6 +78,7 @@ class Chunks : Foundation {
     Window window;
     List<Chunk, &Chunk::hook> unposted;
     std::size_t chunks = 0;
+    std::size_t bytes = 0;  ///< Of those chunks.
     std::size_t posted = 0;
     Time posted_since{};  ///< When `posted` was last zero.
     int peer = 0;         ///< One past the last rank, for local copies.
@@ -87,9 +88,16 @@ class Chunks : Foundation {
     bool shared = false;
   };
 
+  /// How much a lane may have under way.
+  struct Limits {
+    std::size_t whole_chunks = 0;
+    std::size_t chunks = 0;        ///< More, if they are short.
+    std::size_t bytes = SIZE_MAX;  ///< Beyond this, no further chunk starts.
+  };
+
   Lane& lane_for(const Transfer& transfer);
   [[nodiscard]] bool is_local(const Lane& lane) const { return lane.peer == context_.size; }
-  [[nodiscard]] std::size_t most_chunks(const Lane& lane) const;
+  [[nodiscard]] Limits limits_of(const Lane& lane) const;
   bool start(Transfer& transfer, Lane& lane);
   void load(Chunk& chunk, std::size_t offset);
   void pull(Chunk& chunk, std::size_t offset, std::byte* landing);

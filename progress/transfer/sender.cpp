@@ -199,6 +199,12 @@ bool Sender::can_leave(Chunk& chunk) {
 
 void Sender::send(Chunk& chunk) {
   const std::byte* bytes = chunk.staged != nullptr ? chunk.staged : chunk.from.pointer;
+  // A copy in a slot serves only where the transport is done with it at once.
+  if (chunk.bytes > 0 && chunk.staged == nullptr && slots_.shares_memory(chunk.peer)) {
+    const Transfer& transfer = *chunk.transfer;
+    bytes = slots_.source_of(
+        {.request = transfer.request->serial, .round = transfer.round, .start = bytes, .bytes = chunk.bytes});
+  }
   transport_.send_chunk(chunk.peer, chunk.tag, {chunk.bytes > 0 ? bytes : nullptr, chunk.bytes}, chunk);
   ++context_.counters.chunks_sent;
   context_.counters.bytes_sent += chunk.bytes;

@@ -56,7 +56,7 @@ std::vector<int> Runtime::lost() const {
 
 void Runtime::shutdown() {
   refuse_forked_child();
-  if (pool::on_pool_thread() || is_progress_thread()) {
+  if (pool::on_pool_thread() || runs_an_engine()) {
     throw Error(Errc::invalid_argument, "shutdown cannot be called from a continuation, since it waits for them");
   }
   if (core_) core_->shutdown();

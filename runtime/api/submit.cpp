@@ -19,7 +19,7 @@ using detail::Reference;
 
 /// The inbox's count lags behind the futures, so only the engine can say for sure.
 bool at_limit(Core& core) {
-  bool full = is_progress_thread();
+  bool full = runs_an_engine();
   if (!full) core.inspect([&](const EngineStatus& engine) { full = engine.pending >= core.config().max_pending; });
   return full;
 }
@@ -48,6 +48,7 @@ Reference submit_call(Core& core, Channel& channel, const Call& call, const Opti
     request->gating.gates = core.gpus().capture(options.after, request->in.memory, request->out.memory);
     if (request->needs_gpu()) process::watch_for_cuda_exit();
   }
+  request->needs_progress_thread = request->needs_gpu() || function != nullptr;
   std::shared_ptr<const void> kept = options.keep_alive.copy();
   const bool has_buffers = request->in.bytes > 0 || request->out.bytes > 0 || function != nullptr;
   request->borrowing.borrows = has_buffers && !call.owns_buffers && kept.use_count() == 0;

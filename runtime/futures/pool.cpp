@@ -44,7 +44,7 @@ class Workers {
   /// Sees that the tasks run. If no thread can be started, the caller runs them: no runtime exists then, to be delayed.
   void serve(Lock& lock) {
     ensure_spare();
-    if (threads_ > 0 || queue_.empty() || is_progress_thread()) return;
+    if (threads_ > 0 || queue_.empty() || runs_an_engine()) return;
     Workers* const before = std::exchange(own_lane, this);
     ++threads_;
     run_all(lock);

@@ -7,6 +7,7 @@
 
 #include "progress/base/futex.hpp"
 #include "progress/base/threads.hpp"
+#include "progress/request/engine_lock.hpp"
 #include "runtime/futures/pool.hpp"
 
 namespace towline::detail {
@@ -52,20 +53,29 @@ void start(Task* newest_first) {
 bool State::wait(std::chrono::nanoseconds limit) {
   refuse_forked_child();
   if (limit <= Time::zero()) return ready();
-  if (is_progress_thread()) throw Error(Errc::invalid_argument, "code on the progress thread cannot wait for a future");
+  if (runs_an_engine()) throw Error(Errc::invalid_argument, "code on the progress thread cannot wait for a future");
+
+  const Time began = steady_now();
+  const Time deadline = saturating_add(began, limit);
+  EngineLock* const engine = engine_lock();
+  if (engine != nullptr) engine->try_to_run(*this, began, deadline);
+  if (ready()) return true;
 
   const pool::Blocking blocking;
-  const Time began = steady_now();
-  Time waited{};
+  Time now = steady_now();
   status_.fetch_or(has_waiters, std::memory_order_relaxed);
   yielding_waiters.fetch_add(1, std::memory_order_relaxed);
   wake_progress_threads();  // The core is free now, so a sleep that was meant to spare it can end.
-  for (; !ready() && waited < std::min(limit, yield_for); waited = steady_now() - began) std::this_thread::yield();
+  for (const Time end = std::min(now + yield_for, deadline); !ready() && now < end;) {
+    std::this_thread::yield();
+    now = steady_now();
+    if (engine != nullptr && !ready()) engine->try_to_run(*this, now, deadline);
+  }
   yielding_waiters.fetch_sub(1, std::memory_order_relaxed);
 
-  for (; !ready() && waited < limit; waited = steady_now() - began) {
+  for (now = steady_now(); !ready() && now < deadline; now = steady_now()) {
     const std::uint32_t status = status_.fetch_or(has_sleepers) | has_sleepers;
-    if ((status & is_ready) == 0) futex::wait(status_, status, limit == never ? never : limit - waited);
+    if ((status & is_ready) == 0) futex::wait(status_, status, deadline == never ? never : deadline - now);
   }
   return ready();
 }

@@ -47,7 +47,7 @@ Lingering& lingering() {
 /// For handles that are never dropped. It runs after the program's statics are gone: one may have joined a listener,
 /// and the log's sink may have used another.
 [[gnu::destructor]] void stop_all_lingering() {
-  if (in_forked_child() || is_progress_thread()) return;
+  if (in_forked_child() || runs_an_engine()) return;
   const std::lock_guard lock(lingering().mutex);
   for (const auto& each : lingering().cores) {
     const std::shared_ptr<Core> core = each.lock();
@@ -80,7 +80,12 @@ Core::Core(Config config, MPI_Comm communicator)
       inbox_(config_.queue_capacity),
       world_(channels_[0] = world_of(communicator)),
       thread_(config_,
-              {communicator_->handle(), world_->rank, neighbours_.hosts(), neighbours_.processes(), neighbours_.node()},
+              {.communicator = communicator_->handle(),
+               .rank = world_->rank,
+               .hosts = neighbours_.hosts(),
+               .processes = neighbours_.processes(),
+               .node = neighbours_.node(),
+               .oversubscribed = neighbours_.oversubscribed()},
               inbox_, closed_, log_) {
   if (config_.status) {
     status_.emplace(StatusAddress{neighbours_.job(), world_->size(), world_->rank}, neighbours_.processes(),
@@ -162,7 +167,7 @@ bool Core::tell(Kind kind, Channel& channel, std::string_view text) {
 
 bool Core::inspect(const std::function<void(const EngineStatus&)>& look) {
   refuse_forked_child();
-  if (is_progress_thread()) throw Error(Errc::invalid_argument, "code on the progress thread cannot inspect a runtime");
+  if (runs_an_engine()) throw Error(Errc::invalid_argument, "code on the progress thread cannot inspect a runtime");
   Request* request = Request::make(Kind::inspect);
   static_cast<Command*>(request)->look = &look;
   const Reference future(request);

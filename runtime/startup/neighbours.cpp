@@ -1,5 +1,6 @@
 #include "runtime/startup/neighbours.hpp"
 
+#include <sched.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -29,6 +30,7 @@ void Neighbours::find_members(MPI_Comm communicator, const Config& config, bool 
     int pid = getpid();
     Fallback fallback{};
     bool has_gpu = false;
+    cpu_set_t cpus{};  ///< Empty if they are not known.
   };
   std::random_device random;
   RankInfo mine{.random = mix(random(), random()), .has_gpu = has_gpu};
@@ -36,7 +38,12 @@ void Neighbours::find_members(MPI_Comm communicator, const Config& config, bool 
   if (!config.shared_memory) mine.fallback = {Fallback::Reason::turned_off, rank_};
   if (utsname names{}; uname(&names) == 0)
     std::string_view(names.nodename).copy(mine.host.data(), mine.host.size() - 1);
+  const bool knows_cpus = sched_getaffinity(getpid(), sizeof mine.cpus, &mine.cpus) == 0;
   const std::vector<RankInfo> all = from_every_rank(communicator, mine);
+  const auto shares_cpus = [&](const RankInfo& other) {
+    return other.host == mine.host && CPU_EQUAL(&other.cpus, &mine.cpus);
+  };
+  oversubscribed_ = knows_cpus && std::ranges::count_if(all, shares_cpus) > CPU_COUNT(&mine.cpus);
   job_ = all[0].random;
   std::unordered_map<std::string_view, int> first_on;
   for (int rank = 0; rank < std::ssize(all); ++rank) {
@@ -84,12 +91,21 @@ void Neighbours::map_members(MPI_Comm communicator) {
   }
 
   // A pair shares memory only if neither of them has failed to map it.
-  std::vector<Fallback> theirs(fallbacks_.size());
-  check_mpi(MPI_Alltoall(fallbacks_.data(), sizeof(Fallback), MPI_BYTE, theirs.data(), sizeof(Fallback), MPI_BYTE,
-                         communicator),
+  struct Outcome {
+    Fallback of_pair;
+    bool mapped_all;
+  };
+  const bool mapped_all = std::ranges::all_of(node_.members, &shm::Node::Member::segment);
+  std::vector<Outcome> own;
+  own.reserve(fallbacks_.size());
+  for (const Fallback& fallback : fallbacks_) own.push_back({fallback, mapped_all});
+  std::vector<Outcome> theirs(own.size());
+  check_mpi(MPI_Alltoall(own.data(), sizeof(Outcome), MPI_BYTE, theirs.data(), sizeof(Outcome), MPI_BYTE, communicator),
             "MPI_Alltoall");
+  node_.all_mapped = true;
   for (shm::Node::Member& member : node_.members) {
-    if (!fallbacks_[member.rank]) fallbacks_[member.rank] = theirs[member.rank];
+    node_.all_mapped &= theirs[member.rank].mapped_all;
+    if (!fallbacks_[member.rank]) fallbacks_[member.rank] = theirs[member.rank].of_pair;
     if (fallbacks_[member.rank]) member.segment = nullptr;
   }
   if (!mapped_->empty()) mapped_->front().withdraw();

@@ -26,6 +26,8 @@ class Neighbours {
   [[nodiscard]] const std::vector<ProcessId>& processes() const { return processes_; }
   /// A random number that all the ranks share.
   [[nodiscard]] std::uint64_t job() const { return job_; }
+  /// Whether more ranks of this host have this rank's set of CPUs than there are CPUs in it.
+  [[nodiscard]] bool oversubscribed() const { return oversubscribed_; }
   [[nodiscard]] std::vector<PeerPath> paths() const;
   /// The paths in one line, for the log.
   [[nodiscard]] std::string summary() const;
@@ -52,6 +54,7 @@ class Neighbours {
 
   int rank_;
   std::uint64_t job_ = 0;
+  bool oversubscribed_ = false;
   std::vector<int> hosts_;
   std::vector<ProcessId> processes_;
   std::vector<Fallback> fallbacks_;  ///< By rank.

@@ -78,7 +78,7 @@ void finalize_within(Time limit) {
   check_mpi(call_with_alarm(MPI_Finalize, limit, end_job), "MPI_Finalize");
 }
 
-bool exits_cleanly(int status) { return status == 0 && !in_forked_child() && !is_progress_thread(); }
+bool exits_cleanly(int status) { return status == 0 && !in_forked_child() && !runs_an_engine(); }
 
 /// Ends an exit that hangs. A static's destructor may join a thread that waits for an operation, which only shutdown
 /// would end. But a destructor may also use the runtime, so shutdown begins only once the exiting thread has slept for

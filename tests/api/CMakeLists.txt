@@ -2,7 +2,7 @@ add_executable(towline-test-api
   job.cpp arguments.cpp cancel.cpp chains.cpp channels.cpp closing.cpp collectives.cpp diagnosis.cpp element_types.cpp
   futures.cpp last_link.cpp leaving.cpp link_timeouts.cpp message_buffers.cpp message_waits.cpp messages.cpp outcomes.cpp
   partial_sums.cpp records.cpp reductions.cpp runtime.cpp settings.cpp status_server.cpp trace_path.cpp two_hosts.cpp
-  unwinding.cpp)
+  unwinding.cpp waiting_callers.cpp)
 set_target_properties(towline-test-api PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(towline-test-api PRIVATE towline::towline towline_test_main MPI::MPI_CXX Boost::headers)
 # Optimising Catch2's assertions takes far longer than running them. The time goes to the library and to job.cpp.
@@ -53,5 +53,6 @@ add_executable(towline-test-one-mpi-thread one_mpi_thread.cpp)
 target_link_libraries(towline-test-one-mpi-thread PRIVATE towline::towline MPI::MPI_CXX)
 towline_add_test(one_mpi_thread RANKS 2 COMMAND $<TARGET_FILE:towline-test-one-mpi-thread>
   ENVIRONMENT TOWLINE_SHARED_MEMORY=false)
+towline_add_test(one_mpi_thread.shared_memory RANKS 2 COMMAND $<TARGET_FILE:towline-test-one-mpi-thread>)
 add_test(NAME one_mpi_thread.all_calls_watched COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/all-calls-watched
   $<TARGET_FILE:towline> $<TARGET_FILE:towline-test-one-mpi-thread>)

@@ -109,6 +109,7 @@ int main() {
     for (int i = 0; i < 3; ++i) threads.at(i) = std::jthread([&, i] { exercise(runtime, i); });
     exercise(runtime, 3);
   }
+  std::this_thread::sleep_for(300ms);  // With shared memory, MPI is called only by an idle progress thread.
   watch(false);
 
   const std::scoped_lock lock(mutex);

@@ -3,7 +3,7 @@ add_executable(engine-tests
   base/recycler.cpp base/text.cpp base/aba_guard.cpp
   wire/envelopes.cpp wire/kinds.cpp kernels/copy.cpp kernels/reduce.cpp device/poll_interval.cpp transport/outbox.cpp transport/shm.cpp
   schedules/schedules.cpp pacer.cpp
-  request/lifecycle.cpp transfer/fair_queue.cpp transfer/receiver.cpp transfer/route.cpp transfer/sender.cpp
+  request/engine_lock.cpp request/lifecycle.cpp transfer/fair_queue.cpp transfer/receiver.cpp transfer/route.cpp transfer/sender.cpp
   transfer/staging.cpp operations/gates.cpp operations/matcher.cpp operations/overlaps.cpp status/diagnosis.cpp membership/liveness.cpp
   membership/queries.cpp shutdown/shutdown.cpp outcomes/timeouts.cpp reporting/trace.cpp)
 set_target_properties(engine-tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -9,7 +9,7 @@ TEST_CASE("the progress thread does not sleep on a status question that came aft
   Parts parts({.max_sleep = 200ms});
   shm::ShmTransport transport(parts.context, parts.transport, {}, 0);
   StatusDesk desk;
-  Pacer pacer(parts.context.config, parts.inbox, transport, desk);
+  Pacer pacer(parts.context.config, parts.inbox, transport, desk, {});
   Activity idle{};
   idle.until_alarm = 1h;
 
@@ -18,7 +18,10 @@ TEST_CASE("the progress thread does not sleep on a status question that came aft
   // Nothing rings again, so sleeping this often would take minutes.
   int waits_left = 1000;
   const Time deadline = steady_now() + 20s;
-  for (; waits_left > 0 && steady_now() < deadline; --waits_left) pacer.wait(idle, steady_now() + 1min);
+  for (; waits_left > 0 && steady_now() < deadline; --waits_left) {
+    std::unique_lock lock(parts.inbox.engine_lock());
+    pacer.wait(idle, {.now = steady_now() + 1min}, lock);
+  }
   REQUIRE(waits_left == 0);
   REQUIRE(desk.take_question());
 }

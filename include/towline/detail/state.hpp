@@ -11,6 +11,10 @@
 #include <towline/detail/export.hpp>
 #include <towline/error.hpp>
 
+namespace towline {
+class EngineLock;
+}
+
 namespace towline::detail {
 
 /// The pool's queues. Each has threads of its own, so a task never waits for one in the other lane.
@@ -25,8 +29,9 @@ struct TOWLINE_API Task {
   Task(const Task&) = delete;
   Task& operator=(const Task&) = delete;
   virtual ~Task() = default;
-  /// Called first, on the thread that makes the state ready. That may be a progress thread, so it must neither wait nor
-  /// run any of the program's code. If it returns false, the task has deleted itself or attached itself elsewhere.
+  /// Called first, on the thread that makes the state ready. That thread may be running an engine, so it must neither
+  /// wait nor run any of the program's code. If it returns false, the task has deleted itself or attached itself
+  /// elsewhere.
   virtual bool start() noexcept { return true; }
   virtual void run() noexcept {}
   /// Whether running it would no longer do anything, so that `State::prune` may delete it.
@@ -83,6 +88,8 @@ class TOWLINE_API State {
     if (publish()) notify();
   }
   virtual bool cancel() { return false; }
+  /// That of the engine which will make it ready, if one will.
+  [[nodiscard]] virtual EngineLock* engine_lock() const noexcept { return nullptr; }
   [[noreturn]] void throw_error() const;
 
   void* value = nullptr;

@@ -16,10 +16,10 @@ namespace shm {
 
 /// Where things lie in a segment. Each rank of a node has one, for all that comes to it, and it starts as zeros:
 ///
-///   a bit for each sender, set when it has news | each sender's ring | the host's pool | the GPUs' pool
+///   each sender's ring | the host's pool | the GPUs' pool
 ///
-/// A pool has the common slots, and then a spare one for each sender. Tags count the slots in that order. Senders go by
-/// their index on the node. Every size is a multiple of a cache line.
+/// A pool has the common slots, and then a spare one for each sender. A slot's number counts them in that order.
+/// Senders go by their index on the node. Every size is a multiple of a cache line.
 struct Layout {
   /// Rings shrink as the ranks grow, so that a node's memory does not grow with their square. The host's slots stay in
   /// the cache. A GPU's are as large as it takes for the bus to outlast the driver calls of a copy.
@@ -33,21 +33,16 @@ struct Layout {
             .gpu_slot_bytes = has_gpu ? 512U << 10 : 0};
   }
 
-  [[nodiscard]] std::size_t news_words() const { return (ranks + 63) / 64; }
   [[nodiscard]] std::size_t bytes() const { return start_of(SlotKind::gpu) + bytes_of(SlotKind::gpu); }
-  [[nodiscard]] int tags() const { return first_of(SlotKind::gpu) * (gpu_slot_bytes > 0 ? 2 : 1); }
+  [[nodiscard]] int slot_count() const { return first_of(SlotKind::gpu) * (gpu_slot_bytes > 0 ? 2 : 1); }
   [[nodiscard]] int first_of(SlotKind kind) const { return kind == SlotKind::gpu ? slots + ranks : 0; }
-  [[nodiscard]] SlotKind kind_of(int tag) const { return static_cast<SlotKind>(tag >= first_of(SlotKind::gpu)); }
+  [[nodiscard]] SlotKind kind_of(int number) const { return static_cast<SlotKind>(number >= first_of(SlotKind::gpu)); }
   [[nodiscard]] int spare_of(int sender, SlotKind kind) const { return first_of(kind) + slots + sender; }
-  [[nodiscard]] bool is_common(int tag) const { return tag < spare_of(0, kind_of(tag)); }
-  [[nodiscard]] bool may_write(int sender, int tag) const {
-    return tag >= 0 && tag < tags() && (is_common(tag) || tag == spare_of(sender, kind_of(tag)));
+  [[nodiscard]] bool is_common(int number) const { return number < spare_of(0, kind_of(number)); }
+  [[nodiscard]] bool may_write(int sender, int number) const {
+    return number >= 0 && number < slot_count() && (is_common(number) || number == spare_of(sender, kind_of(number)));
   }
 
-  /// Publishes that a sender's ring has changed, in either direction.
-  static std::atomic<std::uint64_t>& news(std::byte* segment, std::size_t word) {
-    return reinterpret_cast<std::atomic<std::uint64_t>*>(segment)[word];
-  }
   [[nodiscard]] Ring ring(std::byte* segment, int sender) const {
     std::byte* start = segment + start_of(sender);
     return {reinterpret_cast<RingState*>(start), {start + sizeof(RingState), ring_bytes}};
@@ -55,9 +50,9 @@ struct Layout {
   [[nodiscard]] std::span<std::byte> pool(std::byte* segment, SlotKind kind) const {
     return {segment + start_of(kind), bytes_of(kind)};
   }
-  [[nodiscard]] std::span<std::byte> slot(std::byte* segment, int tag) const {
-    const SlotKind kind = kind_of(tag);
-    const int index = tag - first_of(kind);
+  [[nodiscard]] std::span<std::byte> slot(std::byte* segment, int number) const {
+    const SlotKind kind = kind_of(number);
+    const int index = number - first_of(kind);
     if (index < slots) return pool(segment, kind).subspan(index * each_of(kind), each_of(kind));
     return pool(segment, kind).subspan(slots * each_of(kind) + (index - slots) * spare_bytes, spare_bytes);
   }
@@ -66,10 +61,7 @@ struct Layout {
   [[nodiscard]] std::size_t bytes_of(SlotKind kind) const {
     return each_of(kind) > 0 ? slots * each_of(kind) + ranks * spare_bytes : 0;
   }
-  [[nodiscard]] std::size_t start_of(int sender) const {
-    const auto aligned = [](std::size_t size) { return (size + alignof(RingState) - 1) & -alignof(RingState); };
-    return aligned(news_words() * 8) + sender * aligned(sizeof(RingState) + ring_bytes);
-  }
+  [[nodiscard]] std::size_t start_of(int sender) const { return sender * (sizeof(RingState) + ring_bytes); }
   /// The GPUs' pool starts on a page, since pages are what the driver pins.
   [[nodiscard]] std::size_t start_of(SlotKind kind) const {
     constexpr std::size_t page = 4096;
@@ -97,6 +89,7 @@ struct Node {
   Layout layout{};
   int own = 0;  ///< This rank's index.
   std::vector<Member> members{};
+  bool all_mapped = false;  ///< Every member has mapped every other's segment.
 };
 
 }  // namespace shm

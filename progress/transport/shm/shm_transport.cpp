@@ -1,64 +1,58 @@
 #include "progress/transport/shm/shm_transport.hpp"
 
-#include "progress/base/assert.hpp"
 #include "progress/kernels/copy.hpp"
 
 namespace towline::shm {
 
-static std::uint64_t bit_of(int index) { return std::uint64_t{1} << (index % 64); }
-
 ShmTransport::ShmTransport(Context& context, Transport& remote, const Node& node, std::size_t packet_bytes)
     : fatal_error_(context.fatal_error),
       remote_(remote),
-      layout_(node.layout),
-      own_(node.own),
       packet_bytes_(packet_bytes),
-      segment_(node.members.empty() ? nullptr : node.members[own_].segment),
       peers_(node.members.size()),
-      slots_(node, context.size),
-      due_(segment_ != nullptr ? layout_.news_words() : 0),
-      landings_(layout_.tags()) {
-  for (int index = 0; index < layout_.ranks; ++index) {
+      slots_(node, context.size) {
+  for (int index = 0; index < node.layout.ranks; ++index) {
     const Node::Member& member = node.members[index];
-    Peer& peer = peers_[index] = {member, index};
+    Peer& peer = peers_[index];
+    peer = {member};
     if (member.segment == nullptr) continue;
-    peer.out = RingWriter(layout_.ring(member.segment, own_));
-    peer.in = RingReader(layout_.ring(segment_, index));
+    peer.out = RingWriter(node.layout.ring(member.segment, node.own));
+    peer.in = RingReader(node.layout.ring(node.members[node.own].segment, index));
+    polled_.push_back(&peer);
   }
-  all_local_ = std::ranges::count_if(node.members, &Node::Member::segment) == context.size;
+  all_local_ = std::ssize(polled_) == context.size;
 }
 
 void ShmTransport::send_packet(int peer, std::span<std::byte> packet, Completion& completion) {
   if (!slots_.shares_memory(peer)) return remote_.send_packet(peer, packet, completion);
   const auto bytes = static_cast<std::uint32_t>(packet.size() - prefix_bytes);
-  send(local(peer), {{Record::packet, bytes}, packet.data() + prefix_bytes, &completion});
+  send(local(peer),
+       {.record = {Record::Kind::packet, bytes}, .packet = packet.data() + prefix_bytes, .completion = &completion});
 }
 
 void ShmTransport::send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) {
   if (!slots_.shares_memory(peer)) return remote_.send_chunk(peer, tag, chunk, completion);
   Peer& to = local(peer);
   if (to.lost) return due_completions_.push_back(&completion);
-  const std::span<std::byte> slot = slots_.slot_at(peer, tag);
-  if (slot.empty() || chunk.size() > slot.size()) return reject(to);
-  if (chunk.data() != slot.data()) copy_bytes(slot.data(), chunk.data(), chunk.size());
-  send(to, {.record = {tag, static_cast<std::uint32_t>(chunk.size())}, .body = nullptr, .completion = &completion});
+  const Slot named{tag, slots_.slot_at(peer, tag)};
+  if (named.bytes.empty() || chunk.size() > named.bytes.size()) return reject(to);
+  const Slot slot = chunk.empty() ? named : slots_.slot_to_fill(named, chunk.data());
+  if (chunk.data() != slot.bytes.data()) copy_bytes(slot.bytes.data(), chunk.data(), chunk.size());
+  const FilledSlot filled{.named = tag, .filled = slot.tag, .bytes = static_cast<std::uint32_t>(chunk.size())};
+  send(to, {.record = {Record::Kind::chunk, sizeof filled}, .chunk = filled, .completion = &completion});
 }
 
 void ShmTransport::receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) {
   if (!slots_.shares_memory(peer)) return remote_.receive_chunk(peer, tag, chunk, completion);
-  TOWLINE_ASSERT(landings_[tag].completion == nullptr && chunk.data() == layout_.slot(segment_, tag).data());
-  landings_[tag] = {&local(peer), &completion, chunk.size()};
-  if (local(peer).lost) cut_short(tag);
+  local(peer).landings.push_back({tag, chunk.size(), &completion});
+  if (local(peer).lost) cut_short(local(peer));
 }
 
 void ShmTransport::disconnect(int peer) {
   if (!slots_.shares_memory(peer)) return remote_.disconnect(peer);
   Peer& gone = local(peer);
   gone.lost = true;
-  for (int tag = 0; tag < std::ssize(landings_); ++tag) {
-    if (landings_[tag].peer == &gone) cut_short(tag);
-  }
-  const auto is_chunk = [](const Outgoing& outgoing) { return outgoing.record.what >= 0; };
+  cut_short(gone);
+  const auto is_chunk = [](const Outgoing& outgoing) { return outgoing.record.kind == Record::Kind::chunk; };
   for (const Outgoing& outgoing : gone.waiting) {
     if (is_chunk(outgoing)) due_completions_.push_back(outgoing.completion);
   }
@@ -67,13 +61,18 @@ void ShmTransport::disconnect(int peer) {
 
 void ShmTransport::expel(int peer) {
   if (!slots_.shares_memory(peer)) return;
-  local(peer).out.expel_reader();
-  tell(local(peer));
+  Peer& gone = local(peer);
+  gone.expelled = true;
+  gone.out.expel_reader();
+  gone.doorbell->ring();
 }
 
-void ShmTransport::cut_short(int tag) {
-  slots_.forfeit(tag);
-  due_completions_.push_back(std::exchange(landings_[tag], {}).completion);
+/// Ends the chunks that were pulled from a lost peer.
+void ShmTransport::cut_short(Peer& peer) {
+  for (const Landing& landing : std::exchange(peer.landings, {})) {
+    slots_.forfeit(landing.tag);
+    due_completions_.push_back(landing.completion);
+  }
 }
 
 void ShmTransport::send(Peer& peer, const Outgoing& outgoing) try {
@@ -86,46 +85,31 @@ void ShmTransport::send(Peer& peer, const Outgoing& outgoing) try {
 /// Returns whether all of it went. A packet is cut where the ring ends or is full, so it may have any size.
 bool ShmTransport::write(Peer& peer, Outgoing& outgoing) {
   for (Record& record = outgoing.record;;) {
-    const std::ptrdiff_t room = peer.out.room(record.body_bytes());
+    const std::ptrdiff_t room = peer.expelled ? -1 : peer.out.room(record.bytes);
     if (room < 0) return false;
-    const bool whole = record.body_bytes() <= static_cast<std::size_t>(room);
-    peer.out.write(whole ? record : Record{Record::part_of_packet, static_cast<std::uint32_t>(room)}, outgoing.body);
-    tell(peer);
+    const bool whole = record.bytes <= room;
+    const std::byte* body =
+        outgoing.packet != nullptr ? outgoing.packet : reinterpret_cast<const std::byte*>(&outgoing.chunk);
+    peer.out.write(whole ? record : Record{Record::Kind::part_of_packet, static_cast<std::uint32_t>(room)}, body);
+    peer.doorbell->ring();
     if (whole) break;
-    outgoing.body += room;
+    outgoing.packet += room;
     record.bytes -= room;
   }
   due_completions_.push_back(outgoing.completion);
   return true;
 }
 
-void ShmTransport::tell(const Peer& peer) const {
-  Layout::news(peer.segment, own_ / 64).fetch_or(bit_of(own_));
-  peer.doorbell->ring();
-}
-
 bool ShmTransport::has_news() const {
-  for (std::size_t word = 0; word < due_.size(); ++word) {
-    if (due_[word] != 0 || Layout::news(segment_, word).load() != 0) return true;
-  }
-  return !due_completions_.empty();
+  return !due_completions_.empty() || std::ranges::any_of(polled_, [](const Peer* peer) { return has_news(*peer); });
 }
 
 bool ShmTransport::poll(const Listener& listener) {
   bool any = !all_local_ && remote_.poll(listener);
-  for (std::size_t word = 0; word < due_.size(); ++word) {
-    std::atomic<std::uint64_t>& news = Layout::news(segment_, word);
-    std::uint64_t senders = std::exchange(due_[word], 0);
-    if (news.load(std::memory_order_relaxed) != 0) senders |= news.exchange(0, std::memory_order_acquire);
-    for (; senders != 0 && !fatal_error_; senders &= senders - 1) {
-      any = true;
-      const std::size_t index = 64 * word + std::countr_zero(senders);
-      if (index < peers_.size() && peers_[index].segment != nullptr) {
-        serve(peers_[index], listener);
-      } else {
-        fatal_error_.set("this rank's shared memory has been overwritten");
-      }
-    }
+  for (Peer* peer : polled_) {
+    if (!has_news(*peer)) continue;
+    any = true;
+    serve(*peer, listener);
   }
   any |= !due_completions_.empty();
   while (!due_completions_.empty()) {
@@ -136,44 +120,49 @@ bool ShmTransport::poll(const Listener& listener) {
   return any;
 }
 
-/// It stops after one chunk, so that its slot is asked for again while the sender is still filling the others.
+/// It stops after one chunk, so that its slot is asked for again while the sender is still filling the others. And it
+/// stops after a few packets, or a peer that pulls as fast as it is answered would keep the turn from ending.
 void ShmTransport::serve(Peer& peer, const Listener& listener) try {
-  peer.in.look();
-  for (bool more = true; more && !peer.in.empty() && !fatal_error_;) {
+  for (int left = 4; left > 0 && !fatal_error_ && !peer.in.empty(); --left) {
     const auto [record, body] = peer.in.next();
-    more = record.what < 0;
-    if (more) {
-      take_packet(peer, record, body, listener);
-    } else {
-      take_chunk(peer, record);
+    if (record.kind == Record::Kind::chunk) left = 0;
+    switch (record.kind) {
+      case Record::Kind::packet:
+      case Record::Kind::part_of_packet: take_packet(peer, record, body, listener); break;
+      case Record::Kind::chunk: take_chunk(peer, body); break;
+      case Record::Kind::expulsion:
+        peer.in.close();
+        listener.on_expulsion(peer.rank);
+        break;
+      default: throw Corrupt();
     }
   }
-  if (!peer.in.empty()) {
-    due_[peer.index / 64] |= bit_of(peer.index);
-  } else if (peer.in.expelled()) {
-    listener.on_expulsion(peer.rank);
-  }
-  if (peer.in.release()) tell(peer);
+  if (peer.in.release()) peer.doorbell->ring();
   while (!peer.waiting.empty() && write(peer, peer.waiting.front())) peer.waiting.pop_front();
 } catch (const Corrupt&) {
   reject(peer);
 }
 
 void ShmTransport::take_packet(Peer& peer, Record record, std::span<const std::byte> body, const Listener& listener) {
-  if (record.what == Record::packet && peer.parts.empty()) return listener.on_packet(peer.rank, body);
+  if (record.kind == Record::Kind::packet && peer.parts.empty()) return listener.on_packet(peer.rank, body);
   if (peer.parts.size() + body.size() > packet_bytes_) throw Corrupt();
   peer.parts.insert(peer.parts.end(), body.begin(), body.end());
-  if (record.what == Record::part_of_packet) return;
+  if (record.kind == Record::Kind::part_of_packet) return;
   listener.on_packet(peer.rank, peer.parts);
   peer.parts.clear();
 }
 
-void ShmTransport::take_chunk(const Peer& peer, Record record) {
+void ShmTransport::take_chunk(Peer& peer, std::span<const std::byte> body) {
   if (peer.lost) return;
-  if (record.what >= std::ssize(landings_)) throw Corrupt();
-  Landing& landing = landings_[record.what];
-  if (landing.peer != &peer || record.bytes > landing.bytes) throw Corrupt();
-  std::exchange(landing, {}).completion->completed(record.bytes);
+  FilledSlot slot;
+  if (body.size() != sizeof slot) throw Corrupt();
+  std::memcpy(&slot, body.data(), sizeof slot);
+  const auto landing = std::ranges::find(peer.landings, slot.named, &Landing::tag);
+  if (landing == peer.landings.end() || slot.bytes > landing->bytes) throw Corrupt();
+  if (slot.filled != slot.named && !slots_.note_trade(slot.named, slot.filled)) throw Corrupt();
+  Completion& completion = *landing->completion;
+  peer.landings.erase(landing);
+  completion.completed(slot.bytes);
 }
 
 void ShmTransport::reject(const Peer& peer) {

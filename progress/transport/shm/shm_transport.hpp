@@ -11,7 +11,7 @@ namespace towline::shm {
 /// Reaches the ranks of its node through their segments, and leaves the others to another transport.
 ///
 /// Each pair of ranks has a ring of its own, so one that freezes in mid-write delays no other. A chunk goes into the
-/// slot that its receiver named, and a record in the ring says so.
+/// slot that its receiver named, or one that is traded for it, and a record in the ring says so.
 class ShmTransport final : public Transport {
  public:
   /// The segments are borrowed until `close`.
@@ -40,51 +40,57 @@ class ShmTransport final : public Transport {
   }
 
   /// Nothing may be in flight. From then on it touches no segment.
-  void close() { due_.clear(); }
+  void close() { polled_.clear(); }
 
  private:
+  /// The body of a chunk's record.
+  struct FilledSlot {
+    std::int32_t named = 0;
+    std::int32_t filled = 0;
+    std::uint32_t bytes = 0;
+  };
   /// A record that waits for room in a ring.
   struct Outgoing {
     Record record;
-    const std::byte* body;
-    Completion* completion;
+    const std::byte* packet = nullptr;
+    FilledSlot chunk{};
+    Completion* completion = nullptr;
+  };
+  /// A chunk that has been pulled.
+  struct Landing {
+    int tag = 0;
+    std::size_t bytes = 0;
+    Completion* completion = nullptr;
   };
   struct Peer : Node::Member {
-    int index = 0;
     RingWriter out{};
     RingReader in{};
     std::deque<Outgoing> waiting{};
     std::vector<std::byte> parts{};  ///< Of a packet that did not fit in one record.
+    std::vector<Landing> landings{};
     bool lost = false;
-  };
-  /// The chunk that a slot waits for.
-  struct Landing {
-    Peer* peer = nullptr;
-    Completion* completion = nullptr;
-    std::size_t bytes = 0;
+    bool expelled = false;  ///< It has been expelled, and that was the last record for it.
   };
 
   void send(Peer& peer, const Outgoing& outgoing);
   bool write(Peer& peer, Outgoing& outgoing);
-  void tell(const Peer& peer) const;
+  static bool has_news(const Peer& peer) {
+    return !peer.in.empty() || (!peer.waiting.empty() && !peer.expelled && peer.out.has_more_room());
+  }
   void serve(Peer& peer, const Listener& listener);
   void take_packet(Peer& peer, Record record, std::span<const std::byte> body, const Listener& listener);
-  void take_chunk(const Peer& peer, Record record);
-  void cut_short(int tag);
+  void take_chunk(Peer& peer, std::span<const std::byte> body);
+  void cut_short(Peer& peer);
   void reject(const Peer& peer);
   Peer& local(int peer) { return peers_[slots_.index_of(peer)]; }
 
   FatalError& fatal_error_;
   Transport& remote_;
-  const Layout layout_;
-  const int own_;
   const std::size_t packet_bytes_;
-  std::byte* const segment_;
-  std::vector<Peer> peers_;  ///< By index on the node.
+  std::vector<Peer> peers_;    ///< By index on the node.
+  std::vector<Peer*> polled_;  ///< Those that share memory with this rank.
   Slots slots_;
   bool all_local_ = false;
-  std::vector<std::uint64_t> due_;            ///< Like the segment's news, for rings that were left with records.
-  std::vector<Landing> landings_;             ///< By tag.
   std::vector<Completion*> due_completions_;  ///< For the next `poll`, with no bytes received.
 };
 

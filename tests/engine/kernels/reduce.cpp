@@ -75,6 +75,11 @@ TEST_CASE("kernels give the same bits in either operand order, in place, and on 
         best(swapped.data(), swapped.data(), a.data(), bytes, {1, 2, total});
         std::vector<std::uint64_t> into_second = b;
         best(into_second.data(), a.data(), into_second.data(), bytes, {2, 1, total});
+        std::vector<std::uint64_t> in_place = a;
+        std::vector<std::uint64_t> written_back = b;
+        best(in_place.data(), in_place.data(), written_back.data(), bytes,
+             {.first = 2, .total = total, .write_back = true});
+        CHECK((in_place == expected && written_back == expected));
         CHECK((swapped == expected && into_second == expected));
       }
     }

@@ -254,6 +254,7 @@ shm::Node World::make_host(const std::vector<int>& ranks) {
                   .slots_per_peer = random.among({1, 4}),
                   .slots = random.among({0, 2, 8}),
                   .gpu_slot_bytes = random.among<std::size_t>({64, 1024})}};
+  host.all_mapped = random.percent(80);
   for (const int rank : ranks)
     host.members.push_back({rank, random.percent(10), segments.emplace_back(host.layout).data(), &doorbells[rank]});
   return host;

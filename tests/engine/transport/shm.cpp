@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 #include <thread>
 
 #include "engine/parts.hpp"
@@ -13,14 +14,15 @@ namespace {
 struct Host {
   static constexpr std::size_t largest_packet = 1000;
 
-  explicit Host(int ranks) : doorbells(ranks), remotes(ranks) {
+  explicit Host(int ranks, std::size_t ring_bytes = 256) : doorbells(ranks), remotes(ranks) {
     node.layout = {.ranks = ranks,
-                   .ring_bytes = 256,
+                   .ring_bytes = ring_bytes,
                    .spare_bytes = 64,
                    .slot_bytes = 512,
                    .slots_per_peer = 2,
                    .slots = 2,
                    .gpu_slot_bytes = 1024};
+    node.all_mapped = true;
     for (int rank = 0; rank < ranks; ++rank)
       node.members.push_back({rank, false, segments.emplace_back(node.layout).data(), &doorbells[rank]});
     for (; node.own < ranks; ++node.own) {
@@ -39,6 +41,8 @@ struct Host {
   std::deque<RecordingTransport> remotes;
   std::deque<shm::ShmTransport> transports;
 };
+
+int tag_at(int home, int number) { return home << 16 | number; }
 
 struct Calls final : Completion {
   void completed(std::size_t bytes) override { action(bytes); }
@@ -63,22 +67,26 @@ int trade_chunks(Host& host, int rank, int rounds) {
 
   const auto answer = [&](int peer, std::span<const std::byte> packet) {
     const int round = answered[peer]++;
-    right += std::ranges::equal(packet.subspan(1), pattern(length(round), peer)) ? 1 : 0;
-    transport.send_chunk(peer, static_cast<int>(packet[0]), pattern(64, round + rank), sent);
+    right += std::ranges::equal(packet.subspan(sizeof(int)), pattern(length(round), peer)) ? 1 : 0;
+    int tag = 0;
+    std::memcpy(&tag, packet.data(), sizeof tag);
+    transport.send_chunk(peer, tag, pattern(64, round + rank), sent);
   };
   while (open > 0) {
     for (int peer = 0; peer < ranks; ++peer) {
       while (pulled[peer] < rounds && transport.slots().has_slot_for(peer, SlotKind::host)) {
         const int round = pulled[peer]++;
         const shm::Slot slot = transport.slots().take(peer, SlotKind::host);
-        landings.emplace_back().action = [&, slot, round, peer](std::size_t bytes) {
+        landings.emplace_back().action = [&, named = slot, round, peer](std::size_t bytes) {
+          const shm::Slot slot = transport.slots().landed(named);
           right += std::ranges::equal(slot.bytes.first(bytes), pattern(64, round + peer)) ? 1 : 0;
           transport.slots().give_back(peer, slot.tag);
           --open;
         };
         transport.receive_chunk(peer, slot.tag, slot.bytes, landings.back());
         Bytes& packet = packets.emplace_back(pattern(length(round), rank));
-        packet.insert(packet.begin(), Transport::prefix_bytes + 1, static_cast<std::byte>(slot.tag));
+        packet.insert(packet.begin(), Transport::prefix_bytes + sizeof(int), {});
+        std::memcpy(&packet[Transport::prefix_bytes], &slot.tag, sizeof(int));
         transport.send_packet(peer, packet, sent);
       }
     }
@@ -91,7 +99,7 @@ int trade_chunks(Host& host, int rank, int rounds) {
 
 }  // namespace
 
-TEST_CASE("threads trade packets and chunks through full rings, and none sleeps through its news") {
+TEST_CASE("threads trade packets, chunks and slots through full rings, and none sleeps through its news") {
   constexpr int ranks = 3;
   constexpr int rounds = 1500;
   Host host(ranks);
@@ -122,6 +130,82 @@ TEST_CASE("a peer that holds all the common slots and a full ring holds up no ot
   CHECK(std::ranges::equal(slot.bytes, pattern(64, 2)));
 }
 
+namespace {
+
+/// Rank `to` pulls `data` from rank `from`. Returns the slot that it named, and the one in which the data came.
+std::pair<shm::Slot, shm::Slot> move_chunk(Host& host, int from, int to, std::span<const std::byte> data,
+                                           shm::Piece kept = {}) {
+  Calls calls;
+  shm::Slots& slots = host.transports[to].slots();
+  const shm::Slot named = slots.take(from, SlotKind::host);
+  host.transports[to].receive_chunk(from, named.tag, named.bytes, calls);
+  host.transports[from].send_chunk(to, named.tag, data, calls);
+  for (const int rank : {from, to}) REQUIRE(host.transports[rank].poll(ignore_packet));
+  const shm::Slot filled = slots.landed(named);
+  CHECK(std::ranges::equal(filled.bytes.first(data.size()), data));
+  slots.give_back(from, filled.tag, kept);
+  return {named, filled};
+}
+
+}  // namespace
+
+TEST_CASE("the rank that has read a slot is the next to write it, and no two ranks ever have the same one") {
+  Host host(3);
+  const int first = move_chunk(host, 0, 1, pattern(100, 0)).second.tag;
+  for (int hop = 1; hop < 10; ++hop)
+    CHECK(move_chunk(host, hop % 3, (hop + 1) % 3, pattern(100, hop)).second.tag == first);
+
+  std::set<std::byte*> all;
+  for (shm::ShmTransport& transport : host.transports) {
+    for (int count = 0; count < 2; ++count) all.insert(transport.slots().take(0, SlotKind::host).bytes.data());
+  }
+  CHECK(all.size() == 6);
+}
+
+TEST_CASE("a piece is sent on from the slot that has a copy of it, but only in the round that it was kept for") {
+  Host host(2);
+  const Bytes data = pattern(100, 1);
+  const shm::Piece piece{.request = 7, .round = 2, .start = data.data(), .bytes = data.size()};
+  const shm::Slot brought = move_chunk(host, 0, 1, data, piece).second;
+  const shm::Slots& slots = host.transports[1].slots();
+  CHECK(slots.source_of({.request = 7, .round = 3, .start = data.data(), .bytes = data.size()}) == data.data());
+  CHECK(slots.source_of({.request = 8, .round = 2, .start = data.data(), .bytes = data.size()}) == data.data());
+  REQUIRE(slots.source_of(piece) == brought.bytes.data());
+  CHECK(move_chunk(host, 1, 0, brought.bytes.first(data.size())).second.tag == brought.tag);
+  CHECK(slots.source_of(piece) == data.data());
+}
+
+TEST_CASE("a slot that was pulled from a lost peer is never used again, even if the peer wakes and trades it") {
+  Host host(3);
+  move_chunk(host, 2, 1, pattern(100, 0));
+  Calls calls;
+  shm::ShmTransport& own = host.transports[0];
+  const shm::Slot named = own.slots().take(1, SlotKind::host);
+  own.receive_chunk(1, named.tag, named.bytes, calls);
+  own.disconnect(1);
+  host.transports[1].send_chunk(0, named.tag, pattern(100, 1), calls);
+  REQUIRE(own.poll(ignore_packet));
+  own.slots().give_back(1, own.slots().landed(named).tag);
+
+  CHECK(own.slots().take(2, SlotKind::host).tag != named.tag);
+  CHECK_FALSE(own.slots().has_slot_for(2, SlotKind::host));
+}
+
+TEST_CASE("a peer that keeps writing cannot keep a poll from ending") {
+  Host host(2, 4096);
+  Calls calls;
+  Bytes packet(Transport::prefix_bytes + 8);
+  int heard = 0;
+  const auto send_another = [&](int /*peer*/, std::span<const std::byte> /*packet*/) {
+    ++heard;
+    host.transports[1].send_packet(0, packet, calls);
+  };
+  host.transports[1].send_packet(0, packet, calls);
+  host.transports[0].poll({.on_packet = send_another});
+  CHECK(heard > 0);
+  CHECK(heard <= 4);
+}
+
 TEST_CASE("no two slots overlap, and a peer's slots for GPUs leave it those for the host") {
   Host host(3);
   shm::ShmTransport& own = host.transports[0];
@@ -142,8 +226,8 @@ TEST_CASE("no two slots overlap, and a peer's slots for GPUs leave it those for 
   REQUIRE(ends.size() == 8);
   for (auto next = std::next(ends.begin()); next != ends.end(); ++next) CHECK(std::prev(next)->second <= next->first);
   CHECK(ends.rbegin()->second == host.segments[0].data() + host.node.layout.bytes());
-  CHECK(own.slots().gpu_slot_at(1, host.node.layout.spare_of(2, SlotKind::gpu)).empty());
-  CHECK(own.slots().gpu_slot_at(1, host.node.layout.tags()).empty());
+  CHECK(own.slots().gpu_slot_at(1, tag_at(1, host.node.layout.spare_of(2, SlotKind::gpu))).empty());
+  CHECK(own.slots().gpu_slot_at(1, tag_at(1, host.node.layout.slot_count())).empty());
 }
 
 TEST_CASE("what is read from a segment is checked before it is used") {
@@ -156,30 +240,34 @@ TEST_CASE("what is read from a segment is checked before it is used") {
   own.receive_chunk(1, of_one.tag, of_one.bytes.first(8), landed);
   own.receive_chunk(2, of_two.tag, of_two.bytes, landed);
   const auto noticed = [&] { return host.contexts[0]->fatal_error.text.ends_with("has been overwritten"); };
-  const auto forge = [&](shm::Record record, std::uint64_t written) {
-    std::memcpy(&host.ring(1, 0).bytes[(written - 64) % 256], &record, sizeof record);
-    host.ring(1, 0).state->written = written;
-    shm::Layout::news(host.segments[0].data(), 0) = 2;
+  using Kind = shm::Record::Kind;
+  std::uint64_t position = 0;
+  const auto forge = [&](shm::Record record, std::array<std::int32_t, 3> body = {}) {
+    const shm::Ring ring = host.ring(1, 0);
+    std::memcpy(ring.from(position).data() + sizeof record, &body, sizeof body);
+    ring.head_at(position + 64).store(0);
+    ring.head_at(position).store(std::bit_cast<std::uint64_t>(record));
+    position += 64;
     own.poll({.on_packet = [](int, std::span<const std::byte>) { FAIL("a forged packet came"); }});
     return noticed();
   };
+  const auto forge_chunk = [&](int named, int filled, int bytes) {
+    return forge({Kind::chunk, 12}, {named, filled, bytes});
+  };
+  const int spare = host.node.layout.spare_of(1, SlotKind::host);
 
-  SECTION("a position beyond the ring") { CHECK(forge({shm::Record::packet, 8}, 320)); }
-  SECTION("a position within a line") { CHECK(forge({shm::Record::packet, 8}, 72)); }
-  SECTION("a record longer than what was written") { CHECK(forge({shm::Record::packet, 57}, 64)); }
-  SECTION("a record of no kind") { CHECK(forge({-3, 0}, 64)); }
-  SECTION("a slot that does not exist") { CHECK(forge({1000, 8}, 64)); }
-  SECTION("a slot that is free") { CHECK(forge({host.node.layout.spare_of(1, SlotKind::host), 8}, 64)); }
-  SECTION("another peer's slot") { CHECK(forge({of_two.tag, 8}, 64)); }
-  SECTION("more than was pulled") { CHECK(forge({of_one.tag, 16}, 64)); }
+  SECTION("a record longer than the ring") { CHECK(forge({Kind::packet, 249})); }
+  SECTION("a record of no kind") { CHECK(forge({static_cast<Kind>(9), 0})); }
+  SECTION("a chunk's record of another size") { CHECK(forge({Kind::chunk, 8}, {of_one.tag, of_one.tag, 8})); }
+  SECTION("a slot that does not exist") { CHECK(forge_chunk(1000, 1000, 8)); }
+  SECTION("a slot that is free") { CHECK(forge_chunk(spare, spare, 8)); }
+  SECTION("another peer's slot") { CHECK(forge_chunk(of_two.tag, of_two.tag, 8)); }
+  SECTION("more than was pulled") { CHECK(forge_chunk(of_one.tag, of_one.tag, 16)); }
+  SECTION("a trade for a slot in no segment") { CHECK(forge_chunk(of_one.tag, tag_at(3, 0), 8)); }
+  SECTION("a trade for a spare slot") { CHECK(forge_chunk(of_one.tag, tag_at(1, spare), 8)); }
+  SECTION("a trade for a negative slot") { CHECK(forge_chunk(of_one.tag, -1, 8)); }
   SECTION("a packet with no end") {
-    for (std::uint64_t line = 1; line <= 18; ++line)
-      CHECK(forge({shm::Record::part_of_packet, 56}, 64 * line) == (line == 18));
-  }
-  SECTION("news from nobody") {
-    shm::Layout::news(host.segments[0].data(), 0) = 8;
-    own.poll(ignore_packet);
-    CHECK(noticed());
+    for (int line = 1; line <= 18; ++line) CHECK(forge({Kind::part_of_packet, 56}) == (line == 18));
   }
   SECTION("a reader ahead of its writer") {
     host.ring(0, 1).state->read = 6400;
@@ -191,9 +279,11 @@ TEST_CASE("what is read from a segment is checked before it is used") {
     own.send_chunk(1, slot, Bytes(bytes), sent);
     return noticed();
   };
-  SECTION("a pull for another rank's spare slot") { CHECK(answer(host.node.layout.spare_of(2, SlotKind::host), 8)); }
+  SECTION("a pull for another rank's spare slot") {
+    CHECK(answer(tag_at(1, host.node.layout.spare_of(2, SlotKind::host)), 8));
+  }
   SECTION("a pull for a negative slot") { CHECK(answer(-1, 8)); }
-  SECTION("a pull for more than its slot holds") { CHECK(answer(0, 513)); }
+  SECTION("a pull for more than its slot holds") { CHECK(answer(tag_at(1, 0), 513)); }
 }
 
 TEST_CASE("a segment is as large as the manual says") {
