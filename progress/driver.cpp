@@ -52,6 +52,7 @@ bool Driver::admit(Thread thread) {
 
 bool Driver::turn(Thread thread, Time now) {
   if (callers_error_) std::rethrow_exception(callers_error_);
+  if (context.fatal_error) return false;
   if (now > last_turn_) context.now += std::min(now - std::exchange(last_turn_, now), longest_turn);
 
   bool worked = admit(thread);

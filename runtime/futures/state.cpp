@@ -57,13 +57,13 @@ bool State::wait(std::chrono::nanoseconds limit) {
 
   const Time began = steady_now();
   const Time deadline = saturating_add(began, limit);
+  const pool::Blocking blocking;
+  status_.fetch_or(has_waiters, std::memory_order_relaxed);
   EngineLock* const engine = engine_lock();
   if (engine != nullptr) engine->try_to_run(*this, began, deadline);
   if (ready()) return true;
 
-  const pool::Blocking blocking;
   Time now = steady_now();
-  status_.fetch_or(has_waiters, std::memory_order_relaxed);
   yielding_waiters.fetch_add(1, std::memory_order_relaxed);
   wake_progress_threads();  // The core is free now, so a sleep that was meant to spare it can end.
   for (const Time end = std::min(now + yield_for, deadline); !ready() && now < end;) {

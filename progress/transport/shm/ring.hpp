@@ -74,8 +74,9 @@ class RingWriter {
     const std::size_t in_one_piece = std::min(free_bytes(), ring_.from(written_).size());
     return in_one_piece > 0 ? static_cast<std::ptrdiff_t>(in_one_piece - sizeof(Record)) : -1;
   }
-  /// Whether the reader has made room since the last call of `room`.
-  [[nodiscard]] bool has_more_room() const { return ring_.state->read.load() != read_; }
+  /// Whether the reader has answered since `room` found the ring full. An answer can come after its room has been used
+  /// up, and `room` must then ask again.
+  [[nodiscard]] bool was_answered() const { return ring_.state->wants_room.load() == 0; }
 
   void write(Record record, const std::byte* body) {
     const std::uint64_t position = std::exchange(written_, written_ + record.length());

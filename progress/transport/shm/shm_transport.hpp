@@ -75,7 +75,7 @@ class ShmTransport final : public Transport {
   void send(Peer& peer, const Outgoing& outgoing);
   bool write(Peer& peer, Outgoing& outgoing);
   static bool has_news(const Peer& peer) {
-    return !peer.in.empty() || (!peer.waiting.empty() && !peer.expelled && peer.out.has_more_room());
+    return !peer.in.empty() || (!peer.waiting.empty() && !peer.expelled && peer.out.was_answered());
   }
   void serve(Peer& peer, const Listener& listener);
   void take_packet(Peer& peer, Record record, std::span<const std::byte> body, const Listener& listener);

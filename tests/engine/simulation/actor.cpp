@@ -242,14 +242,20 @@ class Actor {
       request->in = first.in;
       request->out = first.out;
       if (random.percent(50)) follow(first, *request);
+      first.needs_progress_thread = first.needs_gpu();
       node_.queued += node_.inbox.push(first) ? 1 : 0;
     } else if (random.percent(20)) {
       tie(operation, *request);
     }
     (is_collective(operation.kind) ? last_collective_[operation.channel] : last_message_) = &operation;
+    request->needs_progress_thread = request->needs_gpu();
     operation.submitted = node_.inbox.push(*request);
     ++node_.queued;
-    node_.nudge(random.delay(world_.latency));
+    if (random.percent(30)) {
+      world_.after({}, [this, turns = 1 + random.below(20)] { node_.run_as_caller(turns); });
+    } else {
+      node_.nudge(random.delay(world_.latency));
+    }
     if (program_.faults.cancel && random.percent(20))
       world_.after(random.delay(2ms), [this, &operation] { cancel(operation); });
     if (program_.faults.unwind && random.percent(is_collective(operation.kind) ? 3 : 20))

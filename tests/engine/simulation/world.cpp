@@ -26,8 +26,9 @@ bool has_late_ping(std::span<const std::byte> packet) {
 
 class TimedGate final : public Gate {
  public:
-  explicit TimedGate(bool fails) : fails_(fails) {}
+  TimedGate(bool fails, std::function<void()> on_query) : fails_(fails), on_query_(std::move(on_query)) {}
   bool fired() override {
+    on_query_();
     if (*due && fails_) throw Error(Errc::cuda, "a simulated fault");
     return *due;
   }
@@ -37,6 +38,7 @@ class TimedGate final : public Gate {
 
  private:
   bool fails_;
+  std::function<void()> on_query_;
 };
 
 }  // namespace
@@ -68,13 +70,27 @@ void Node::nudge(Time delay) {
   });
 }
 
-void Node::turn() {
-  next_turn_ = never;
-  if (finished_) return;
-  if (world_.now < frozen_until) return nudge({});
+void Node::run_as_caller(int turns) {
+  if (world_.now < frozen_until) return world_.after(frozen_until - world_.now, [=, this] { run_as_caller(turns); });
+  if (turns == 0 || !transport.rings_doorbell() || inbox.closed() || engine.needs_progress_thread()) {
+    world_.doorbells[context.rank].ring();
+    return wake_if_rung();
+  }
+  caller_has_engine_ = true;
+  turn_engine();
+  caller_has_engine_ = false;
+  world_.after(world_.random.delay(world_.latency), [=, this] { run_as_caller(turns - 1); });
+}
+
+void Node::insist_on_progress_thread() const { insist(!caller_has_engine_, "a caller has called MPI or a GPU"); }
+
+/// Returns whether there was any work.
+bool Node::turn_engine() {
   context.now = world_.now;
-  marked_.reset();
-  for (int most = 1 + world_.random.below(8); most > 0 && queued > 0; --most, --queued) engine.admit(*inbox.pop());
+  for (int most = 1 + world_.random.below(8); most > 0 && queued > 0; --most, --queued) {
+    if (caller_has_engine_ && inbox.peek()->needs_progress_thread) break;
+    engine.admit(*inbox.pop());
+  }
   inbox.signals()->take_each([this](auto&& news) { engine.notice(news); });
   if (inbox.exhausted()) engine.leave();
   const bool worked = engine.turn();
@@ -85,7 +101,15 @@ void Node::turn() {
   insist(context.counters.bytes_held <= credit + Credit::total(context.config), "more is held than credits allow");
   after_turn();
   for (const shm::Node::Member& member : host_.members) world_.nodes[member.rank].wake_if_rung();
+  return worked;
+}
 
+void Node::turn() {
+  next_turn_ = never;
+  if (finished_) return;
+  if (world_.now < frozen_until) return nudge({});
+  marked_.reset();
+  const bool worked = turn_engine();
   over_ |= engine.over();
   finished_ = over_ && inbox.finished() && engine.status().pending == 0;
   if (worked || queued > 0 || inbox.signals()->any()) idle_since_ = world_.now;
@@ -130,6 +154,7 @@ bool Node::over_tcp(int peer) const {
 }
 
 void Node::send_packet(int peer, std::span<std::byte> packet, Completion& completion) {
+  insist_on_progress_thread();
   insist(packet.size() <= Outbox::packet_bytes(context.config), "a packet is larger than its receive");
   world_.may_leave_packets |= has_late_ping(packet.subspan(prefix_bytes));
   const Time leaves = peer == context.rank ? world_.now : std::max(world_.now, cut_off_until);
@@ -144,6 +169,7 @@ void Node::send_packet(int peer, std::span<std::byte> packet, Completion& comple
 }
 
 void Node::send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) {
+  insist_on_progress_thread();
   if (disconnected_.contains(peer)) return complete(completion, 0);
   Meeting& there = world_.nodes[peer].slots_[{context.rank, slot}];
   insist(std::exchange(there.sent, &completion) == nullptr, "two chunks are sent to one slot");
@@ -154,6 +180,7 @@ void Node::send_chunk(int peer, int slot, std::span<const std::byte> chunk, Comp
 }
 
 void Node::receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) {
+  insist_on_progress_thread();
   if (disconnected_.contains(peer)) return complete(completion, 0);
   Meeting& here = slots_[{peer, slot}];
   insist(std::exchange(here.received, &completion) == nullptr, "two receives are posted on one slot");
@@ -194,6 +221,7 @@ void Node::match(int sender, int slot) {
 }
 
 bool Node::poll(const Listener& listener) {
+  insist_on_progress_thread();
   const bool any = !packets_.empty() || !completions_.empty();
   for (const auto& [completion, bytes] : std::exchange(completions_, {})) completion->completed(bytes);
   for (const auto& [peer, packet] : std::exchange(packets_, {})) listener.on_packet(peer, packet);
@@ -203,7 +231,7 @@ bool Node::poll(const Listener& listener) {
 Memory Node::on_device(std::byte* host) { return {flip(host), this}; }
 
 GatePtr Node::gate(Time delay, std::function<void()> before, bool fails) {
-  auto* gate = new TimedGate(fails);
+  auto* gate = new TimedGate(fails, [this] { insist_on_progress_thread(); });
   world_.after(delay, [this, due = gate->due, before = std::move(before)] {
     before();
     *due = true;
@@ -214,6 +242,7 @@ GatePtr Node::gate(Time delay, std::function<void()> before, bool fails) {
 }
 
 GatePtr Node::copy(Memory to, Memory from, std::size_t bytes) {
+  insist_on_progress_thread();
   const auto reach = [&](Memory memory) {
     const auto lies_in = [&](std::span<std::byte> range) {
       return memory.pointer >= range.data() && memory.pointer + bytes <= range.data() + range.size();

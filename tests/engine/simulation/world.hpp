@@ -51,6 +51,8 @@ class Node final : public Transport, public Device {
   GatePtr gate(Time delay, std::function<void()> before, bool fails);
   /// Has the engine take a turn soon.
   void nudge(Time delay);
+  /// A caller that waits takes up to this many turns, by the rules of `Driver`, and then rings for the progress thread.
+  void run_as_caller(int turns);
 
   void send_packet(int peer, std::span<std::byte> packet, Completion& completion) override;
   [[nodiscard]] bool over_tcp(int peer) const override;
@@ -91,6 +93,8 @@ class Node final : public Transport, public Device {
   };
 
   void turn();
+  bool turn_engine();
+  void insist_on_progress_thread() const;
   void sleep();
   void wake_if_rung();
   void match(int sender, int slot);
@@ -109,6 +113,7 @@ class Node final : public Transport, public Device {
   std::vector<Time> last_delivery_;  ///< Of a packet to each peer.
   Time next_turn_ = never;
   Time idle_since_{};
+  bool caller_has_engine_ = false;
   bool over_ = false;  ///< Shutdown is. It may still give out messages.
   bool finished_ = false;
 };

@@ -206,6 +206,23 @@ TEST_CASE("a peer that keeps writing cannot keep a poll from ending") {
   CHECK(heard <= 4);
 }
 
+TEST_CASE("a writer asks for room again if the reader's answer comes after that room was used up") {
+  Host host(2);
+  Calls calls;
+  Bytes packet(Transport::prefix_bytes + 8);
+  shm::ShmTransport& writer = host.transports[1];
+  for (int count = 0; count < 20; ++count) writer.send_packet(0, packet, calls);
+  writer.poll({});
+  REQUIRE_FALSE(writer.has_news());
+
+  std::atomic<std::uint32_t>& wants_room = host.node.layout.ring(host.segments[0].data(), 1).state->wants_room;
+  REQUIRE(wants_room.exchange(0) == 1);
+  CHECK(writer.has_news());
+  writer.poll({});
+  CHECK(wants_room == 1);
+  CHECK_FALSE(writer.has_news());
+}
+
 TEST_CASE("no two slots overlap, and a peer's slots for GPUs leave it those for the host") {
   Host host(3);
   shm::ShmTransport& own = host.transports[0];
