@@ -27,6 +27,7 @@ def contenders() -> dict[str, Reduce]:
         "Towline": dist.all_reduce,
         "fake": lambda data: dist.all_reduce(data, group=fake),
         "functional": lambda data: functional.wait_tensor(functional.all_reduce(data, "sum", dist.group.WORLD)),
+        "its fake": lambda data: functional.wait_tensor(functional.all_reduce(data, "sum", fake)),
     }
     if importlib.util.find_spec("deepspeed") is not None:
         os.environ["LOCAL_SIZE"] = str(dist.get_world_size())
