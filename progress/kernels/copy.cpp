@@ -6,6 +6,10 @@
 #include <cstdint>
 #include <cstring>
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 namespace towline {
 namespace {
 
@@ -39,6 +43,21 @@ void copy_ahead(std::byte* to, const std::byte* from, std::size_t bytes) {
   if (__builtin_cpu_supports("avx2")) return copy_with_avx2(to, from, bytes);
 #endif
   copy_lines(to, from, bytes);
+}
+
+void copy_streaming(std::byte* to, const std::byte* from, std::size_t bytes) {
+  std::size_t done = 0;
+#ifdef __x86_64__
+  constexpr std::size_t piece = sizeof(__m128i);
+  done = std::min(-reinterpret_cast<std::uintptr_t>(to) % piece, bytes);
+  std::memcpy(to, from, done);
+  for (; done + piece <= bytes; done += piece) {
+    const __m128i value = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done));
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done), value);
+  }
+  _mm_sfence();  // Streaming stores keep no order with others.
+#endif
+  std::memcpy(to + done, from + done, bytes - done);
 }
 
 }  // namespace towline

@@ -36,7 +36,13 @@ void ShmTransport::send_chunk(int peer, int tag, std::span<const std::byte> chun
   const Slot named{tag, slots_.slot_at(peer, tag)};
   if (named.bytes.empty() || chunk.size() > named.bytes.size()) return reject(to);
   const Slot slot = chunk.empty() ? named : slots_.slot_to_fill(named, chunk.data());
-  if (chunk.data() != slot.bytes.data()) copy_bytes(slot.bytes.data(), chunk.data(), chunk.size());
+  if (chunk.data() != slot.bytes.data()) {
+    if (slot.tag == named.tag) {
+      to.cold_copier.copy(slot.bytes.data(), chunk.data(), chunk.size());
+    } else {
+      copy_bytes(slot.bytes.data(), chunk.data(), chunk.size());
+    }
+  }
   const FilledSlot filled{.named = tag, .filled = slot.tag, .bytes = static_cast<std::uint32_t>(chunk.size())};
   send(to, {.record = {Record::Kind::chunk, sizeof filled}, .chunk = filled, .completion = &completion});
 }

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "progress/base/context.hpp"
+#include "progress/transport/shm/cold_copier.hpp"
 #include "progress/transport/shm/slots.hpp"
 #include "progress/transport/transport.hpp"
 
@@ -68,6 +69,7 @@ class ShmTransport final : public Transport {
     std::deque<Outgoing> waiting{};
     std::vector<std::byte> parts{};  ///< Of a packet that did not fit in one record.
     std::vector<Landing> landings{};
+    ColdCopier cold_copier{};
     bool lost = false;
     bool expelled = false;  ///< It has been expelled, and that was the last record for it.
   };

@@ -223,6 +223,24 @@ TEST_CASE("a writer asks for room again if the reader's answer comes after that 
   CHECK_FALSE(writer.has_news());
 }
 
+TEST_CASE("cold slots are streamed to while that is clearly faster, and one slow copy changes nothing") {
+  shm::ColdCopier copier;
+  const auto streamed_of_640 = [&](double plain_cost, double streaming_cost) {
+    int streamed = 0;
+    for (int copy = 0; copy < 640; ++copy) {
+      const bool streams = copier.streams_next();
+      copier.note(streams, streams ? streaming_cost : plain_cost);
+      if (streams) ++streamed;
+    }
+    return streamed;
+  };
+  CHECK(streamed_of_640(1, 1) == 10);
+  CHECK(streamed_of_640(3, 1) > 600);
+  CHECK(streamed_of_640(1, 1) < 15);
+  copier.note(false, 1000);
+  CHECK(streamed_of_640(1, 1) == 10);
+}
+
 TEST_CASE("no two slots overlap, and a peer's slots for GPUs leave it those for the host") {
   Host host(3);
   shm::ShmTransport& own = host.transports[0];
