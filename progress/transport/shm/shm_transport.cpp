@@ -36,8 +36,10 @@ void ShmTransport::send_chunk(int peer, int tag, std::span<const std::byte> chun
   const Slot named{tag, slots_.slot_at(peer, tag)};
   if (named.bytes.empty() || chunk.size() > named.bytes.size()) return reject(to);
   const Slot slot = chunk.empty() ? named : slots_.slot_to_fill(named, chunk.data());
+  // An exchange, too, begins with a few cold slots, but its reader wants them in the cache.
+  const bool one_way = ++chunks_sent_in_a_row_ > 8;
   if (chunk.data() != slot.bytes.data()) {
-    if (slot.tag == named.tag) {
+    if (one_way && slot.tag == named.tag) {
       to.cold_copier.copy(slot.bytes.data(), chunk.data(), chunk.size());
     } else {
       copy_bytes(slot.bytes.data(), chunk.data(), chunk.size());
@@ -160,6 +162,7 @@ void ShmTransport::take_packet(Peer& peer, Record record, std::span<const std::b
 
 void ShmTransport::take_chunk(Peer& peer, std::span<const std::byte> body) {
   if (peer.lost) return;
+  chunks_sent_in_a_row_ = 0;
   FilledSlot slot;
   if (body.size() != sizeof slot) throw Corrupt();
   std::memcpy(&slot, body.data(), sizeof slot);

@@ -93,6 +93,7 @@ class ShmTransport final : public Transport {
   std::vector<Peer*> polled_;  ///< Those that share memory with this rank.
   Slots slots_;
   bool all_local_ = false;
+  std::uint64_t chunks_sent_in_a_row_ = 0;    ///< With none received.
   std::vector<Completion*> due_completions_;  ///< For the next `poll`, with no bytes received.
 };
 
