@@ -30,6 +30,7 @@ add_executable(simulate simulation/actor.cpp simulation/main.cpp simulation/mode
 set_target_properties(simulate PROPERTIES UNITY_BUILD ON)
 target_include_directories(simulate PRIVATE ..)
 target_link_libraries(simulate PRIVATE towline_objects)
+towline_add_test(simulation.replays_one_seed RANKS 0 COMMAND $<TARGET_FILE:simulate> 4711 1)
 set(seeds 4000)
 if(TOWLINE_SANITIZE)
   set(seeds 300)

@@ -9,7 +9,6 @@ endfunction()
 add_test(NAME scripts.report_on_gpus COMMAND ${here}/gpu-report)
 add_test(NAME scripts.skip_a_refused_sanitizer COMMAND ${here}/sanitizer-refused)
 add_test(NAME scripts.explain_their_use COMMAND ${here}/usage)
-towline_add_test(simulation.replays_one_seed RANKS 0 COMMAND $<TARGET_FILE:simulate> 4711 1)
 
 if(NOT TOWLINE_BUILD_PROGRAMS)
   return()
