@@ -25,23 +25,39 @@ std::shared_ptr<const Schedule> ScheduleCache::schedule_for(const CollectiveRequ
   if (!request.counts.empty()) hash = mix_all(hash, request.counts);
 
   const auto found = entries_.find(hash);
-  if (found != entries_.end() && found->second.call == call && std::ranges::equal(found->second.counts, request.counts))
-    return found->second.schedule;
+  if (found != entries_.end()) {
+    const Entry& entry = found->second;
+    // Other members may have the address of those that are gone.
+    const bool same =
+        entry.call == call && !entry.members.expired() && std::ranges::equal(entry.counts, request.counts);
+    if (same) return entry.schedule;
+  }
 
   auto schedule = std::allocate_shared<const Schedule>(context_.allocator(), plan_anew(call, request));
   const std::size_t bytes = sizeof(Entry) + sizeof(Schedule) + schedule->steps.capacity() * sizeof(Step) +
-                            request.counts.size() * sizeof(std::size_t) + call.members->size() * sizeof(int);
+                            request.counts.size() * sizeof(std::size_t);
   if (bytes > most_schedule_bytes / 8) return schedule;
+  if (entries_.size() >= prune_at_) prune();
   bytes_ += bytes;
   if (bytes_ > most_schedule_bytes) {
     entries_.clear();
+    prune_at_ = 0;
     bytes_ = bytes;
   }
   entries_.insert_or_assign(hash, Entry{.call = call,
                                         .counts = {request.counts.begin(), request.counts.end(), &context_.memory},
                                         .members = request.channel->members,
-                                        .schedule = schedule});
+                                        .schedule = schedule,
+                                        .bytes = bytes});
   return schedule;
+}
+
+/// Drops the schedules of channels that are gone.
+void ScheduleCache::prune() {
+  std::erase_if(entries_, [](const auto& each) { return each.second.members.expired(); });
+  bytes_ = 0;
+  for (const auto& [hash, entry] : entries_) bytes_ += entry.bytes;
+  prune_at_ = 2 * entries_.size() + 16;
 }
 
 const Placement* ScheduleCache::placement_of(const Channel& channel) {

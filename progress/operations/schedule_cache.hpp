@@ -34,10 +34,12 @@ class ScheduleCache {
   struct Entry {
     Call call;
     std::pmr::vector<std::size_t> counts;
-    Members members;  ///< Keeps another list from getting the same address.
+    Members::weak_type members;
     std::shared_ptr<const Schedule> schedule;
+    std::size_t bytes = 0;
   };
 
+  void prune();
   const Placement* placement_of(const Channel& channel);
   Schedule plan_anew(const Call& call, const CollectiveRequest& request);
 
@@ -45,7 +47,8 @@ class ScheduleCache {
   const shm::Slots& slots_;
   std::pmr::unordered_map<std::uint64_t, Entry> entries_{&context_.memory};  ///< By a hash of the call and its counts.
   std::size_t bytes_ = 0;
-  Members placed_;  ///< Those of the last schedule.
+  std::size_t prune_at_ = 0;  ///< A number of entries.
+  Members placed_;            ///< Those of the last schedule.
   std::optional<Placement> placement_;
 };
 

@@ -23,6 +23,7 @@ def contenders() -> dict[str, Reduce]:
     importlib.import_module("torch.testing._internal.distributed.fake_pg")
     functional = importlib.import_module("torch.distributed._functional_collectives")
     fake = dist.new_group(backend="fake")
+    assert isinstance(fake, dist.ProcessGroup)
     found: dict[str, Reduce] = {
         "Towline": dist.all_reduce,
         "fake": lambda data: dist.all_reduce(data, group=fake),

@@ -55,8 +55,8 @@ void failing_mpi_call() {
   const Comm world = runtime.world();
   const auto bystander = world.channel("other").recv_message(any_source);
   require_usable(world);
+  std::vector<float> data(large / sizeof(float));  // Not later: after the failure, the program has only a second.
   if (world.rank() == 0) fail_from_now(call);
-  std::vector<float> data(large / sizeof(float));
   const auto reduced = world.all_reduce(data, Op::sum);
   if (world.rank() == 0) {
     require(failure(bystander) == Errc::mpi && failure(world.barrier()) == Errc::mpi);
