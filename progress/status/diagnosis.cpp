@@ -46,6 +46,7 @@ struct GroupKey {
   int tag = 0;
   int rank = -1;  ///< Set if the cause of the wait is particular to its rank.
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it sees the comparison with 0 that the compiler generates.
   auto operator<=>(const GroupKey&) const = default;
 };
 

@@ -53,6 +53,8 @@ TEST_CASE("one thread at a time has the engine, and callers cannot keep the prog
 }
 
 TEST_CASE("an engine's lock outlives its runtime, and serves the next") {
-  EngineLock* const first = EngineLock::make().get();
+  EngineLock::Pointer lock = EngineLock::make();
+  const EngineLock* const first = lock.get();
+  lock.reset();
   CHECK(EngineLock::make().get() == first);
 }
