@@ -79,6 +79,9 @@ struct Config {
 
   /// A rank is lost once it has been silent this long, while an operation that is being given up needs its answer.
   std::chrono::nanoseconds lost_after = std::chrono::seconds(10);
+
+  /// The name or address of the network interface on which an `Endpoint` listens. If it is empty, one is guessed.
+  std::string interface {};
 };
 
 }  // namespace towline

@@ -8,6 +8,7 @@
 #include <towline/error.hpp>
 #include <towline/future.hpp>
 #include <towline/half.hpp>
+#include <towline/join.hpp>
 #include <towline/log.hpp>
 #include <towline/options.hpp>
 #include <towline/promise.hpp>
