@@ -17,8 +17,8 @@ endif()
 
 include(nvcc.cmake)
 add_executable(towline-bench
-  bandwidth.cpp buckets.cpp chain.cpp collectives.cpp command_line.cpp contest.cpp idle.cpp job.cpp latency.cpp main.cpp
-  memory.cpp overlap.cpp rate.cpp report.cpp scale.cpp steady.cpp)
+  bandwidth.cpp buckets.cpp chain.cpp collectives.cpp command_line.cpp contest.cpp idle.cpp job.cpp latency.cpp
+  loopback.cpp main.cpp memory.cpp overlap.cpp rate.cpp report.cpp scale.cpp steady.cpp)
 set_target_properties(towline-bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)
 # It replaces operator new, which must not be inlined into the others.
 set_source_files_properties(memory.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

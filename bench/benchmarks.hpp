@@ -13,6 +13,7 @@ void latency(const Contest& contest);
 void rate(const Contest& contest);
 void bandwidth(const Contest& contest);
 void fairness(const Contest& contest);
+void loopback(const Contest& contest);
 void in_flight(const Contest& contest);
 void buckets(const Contest& contest);
 void chain(const Contest& contest);

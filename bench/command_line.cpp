@@ -48,6 +48,11 @@ std::vector<Benchmark> catalogue() {
        .run = fairness,
        .needs_pairs = true,
        .settings = {.sizes = {gib}, .rounds = 3}},
+      {.name = "loopback",
+       .summary = "A joined world's TCP on one host, beside a bare socket",
+       .run = loopback,
+       .needs_pairs = true,
+       .settings = {.sizes = {8, kib, mib, 64 * mib}, .seconds = 0.1, .rounds = 7}},
       {.name = "in_flight",
        .summary = "Many small all-reduces at once",
        .run = in_flight,
@@ -203,6 +208,7 @@ void add_flags(CLI::App& app, Settings& settings, Sweep& sweep, std::string& csv
   app.add_option("--rounds", settings.rounds, "Turns for each contender")
       ->capture_default_str()
       ->check(CLI::Range(1, 10'000));
+  app.add_flag("--joined", settings.joined, "Run Towline in a joined world, over its own TCP in place of MPI");
   app.add_option("--only", settings.only, "Leave the other library out")->check(CLI::IsMember({"towline", "mpi"}));
   app.add_option("--csv", csv, "Also write CSV to FILE; with no FILE, print it in place of the tables")
       ->expected(0, 1)

@@ -14,7 +14,7 @@ std::vector<Result> run_rounds(const Contest& contest, const std::vector<Contend
   for (const Contender& contender : contenders) results.push_back({contender.name});
   for (std::size_t round = 0; round < contest.settings.rounds; ++round) {
     for (std::size_t i = 0; i < contenders.size(); ++i) {
-      if (contest.admits(contenders[i])) results[i].add(take_turn(contenders[i], iterations[i]));
+      if (contest.admits(contenders[i])) results[i].add(contest.take_turn(contenders[i], iterations[i]));
     }
   }
   return results;
@@ -39,10 +39,10 @@ void Result::add(const Sample& sample) {
   wrong += sample.wrong;
 }
 
-Sample take_turn(const Contender& contender, std::size_t iterations) {
+Sample Contest::take_turn(const Contender& contender, std::size_t iterations) const {
   Sample sample;
   if (contender.library == Library::towline) {
-    const towline::Runtime runtime;
+    const towline::Runtime runtime = job.start_runtime();
     sample = contender.run({Library::towline, iterations, runtime.world()});
   } else {
     sample = contender.run({Library::mpi, iterations});

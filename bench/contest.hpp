@@ -101,6 +101,8 @@ struct Contest {
   /// Whether the command line lets it take part.
   [[nodiscard]] bool admits(const Contender& contender) const;
 
+  [[nodiscard]] Sample take_turn(const Contender& contender, std::size_t iterations = 1) const;
+
   /// One turn each in every round. A contender warms up within its turn.
   [[nodiscard]] std::vector<Result> run(const std::vector<Contender>& contenders) const;
 
@@ -111,7 +113,5 @@ struct Contest {
   /// Reports each result's first figure as a time. Towline's comes first, and the others are its baselines.
   void compare(std::size_t x, const std::vector<Result>& results, double bus_bytes = 0) const;
 };
-
-Sample take_turn(const Contender& contender, std::size_t iterations = 1);
 
 }  // namespace bench

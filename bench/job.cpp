@@ -11,6 +11,8 @@
 #include <stdexcept>
 #include <system_error>
 
+#include <towline/join.hpp>
+
 namespace bench {
 namespace {
 
@@ -33,12 +35,12 @@ std::string cpu_mask() {
   return mask.substr(0, mask.rfind('1') + 1);
 }
 
-std::string in_words(const std::vector<towline::PeerPath>& paths, int own_rank) {
+std::string in_words(const std::vector<towline::PeerPath>& paths, int own_rank, const std::string& remote) {
   std::map<std::string, std::vector<int>> ranks;
   for (int rank = 0; rank < std::ssize(paths); ++rank) {
     const towline::PeerPath& path = paths[rank];
     if (rank != own_rank || paths.size() == 1)
-      ranks[path.shared_memory ? "shared memory" : "MPI (" + path.reason + ")"].push_back(rank);
+      ranks[path.shared_memory ? "shared memory" : remote + " (" + path.reason + ")"].push_back(rank);
   }
   std::string text;
   for (const auto& [path, peers] : ranks)
@@ -57,11 +59,11 @@ void check(int code) {
 }
 
 // A first runtime starts MPI, so that a wrong launch gets Towline's explanation. MPI then runs until exit.
-Job::Job() {
+Job::Job(bool joined) : joined_(joined) {
   {
     const towline::Runtime runtime;
     config_ = runtime.config();
-    paths_ = in_words(runtime.paths(), runtime.world().rank());
+    paths_ = in_words(runtime.paths(), runtime.world().rank(), joined ? "TCP" : "MPI");
   }
   check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
   check(MPI_Comm_rank(MPI_COMM_WORLD, &rank_));
@@ -73,6 +75,12 @@ Job::Job() {
     }
     ++placement;
   }
+}
+
+towline::Runtime Job::join(const towline::Config& config) {
+  towline::Endpoint endpoint(config);
+  const std::vector<std::string> addresses = share(endpoint.address());
+  return towline::join(std::move(endpoint), addresses, config);
 }
 
 std::size_t Job::hosts() const {

@@ -22,7 +22,12 @@ struct Placement {
 /// The ranks that the launcher started, with MPI running and no Towline runtime alive.
 class Job {
  public:
-  Job();
+  /// With `joined`, its runtimes are joined worlds.
+  explicit Job(bool joined);
+
+  /// All ranks call it together.
+  [[nodiscard]] towline::Runtime start_runtime() const { return joined_ ? join({}) : towline::Runtime(); }
+  [[nodiscard]] static towline::Runtime join(const towline::Config& config);
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return static_cast<int>(placements_.size()); }
@@ -44,6 +49,7 @@ class Job {
   [[nodiscard]] static std::vector<std::string> share(const std::string& text);
 
  private:
+  bool joined_;
   int rank_ = 0;
   towline::Config config_;
   std::string paths_;

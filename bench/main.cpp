@@ -11,7 +11,7 @@ namespace {
 int run(const Benchmark& benchmark) {
   constexpr int skipped = 77;
   if (benchmark.prepare && !benchmark.prepare()) return skipped;
-  const Job job;
+  const Job job(benchmark.settings.joined);
   if (benchmark.needs_pairs && job.size() % 2 != 0) {
     throw std::invalid_argument(benchmark.name + " needs an even number of ranks, and has " +
                                 std::to_string(job.size()) + ". Start it with mpirun -n 2, or srun --mpi=pmix -n 2");

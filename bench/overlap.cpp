@@ -61,10 +61,10 @@ class Referee {
   explicit Referee(double calibration) : calibration_(calibration) {}
 
   Sample undisturbed_turn(const Contender& contender) {
-    Sample best = take_turn(contender);
+    Sample best = contest.take_turn(contender);
     for (int attempt = 1; attempt < attempts && disturbed(best); ++attempt) {
       ++repeated_;
-      Sample next = take_turn(contender);
+      Sample next = contest.take_turn(contender);
       best.wrong = next.wrong = best.wrong + next.wrong;
       if (next.figures[compute] < best.figures[compute]) best = next;
     }
@@ -98,7 +98,7 @@ void compare_overlap(const Contest& contest, const Workload& load, const Method&
   const Job& job = contest.job;
   const std::size_t bytes = load.count * sizeof(float);
   const Contender blocking = entrant(job, load, plain, 0);
-  const double seconds = std::min(take_turn(blocking).figures[0], take_turn(blocking).figures[0]);
+  const double seconds = std::min(contest.take_turn(blocking).figures[0], contest.take_turn(blocking).figures[0]);
   const std::size_t work = amount_for(contest.settings.compute * seconds, load.compute);
   const double calibration = calibrate([&] { load.compute(work); });
   std::vector<Contender> contenders;
@@ -109,7 +109,7 @@ void compare_overlap(const Contest& contest, const Workload& load, const Method&
   Result baseline{blocking.name};
   std::vector<Result> results(contenders.size());
   for (std::size_t round = 0; round < contest.settings.rounds; ++round) {
-    if (contest.admits(blocking)) baseline.add(take_turn(blocking));
+    if (contest.admits(blocking)) baseline.add(contest.take_turn(blocking));
     for (std::size_t i = 0; i < contenders.size(); ++i) {
       if (contest.admits(contenders[i])) results[i].add(referee.undisturbed_turn(contenders[i]));
     }

@@ -20,6 +20,7 @@ struct Settings {
   std::string only{};                  ///< "towline", "mpi", or empty for both.
   std::optional<double> link_gbits{};  ///< The rate of each host's link, or 0 if it is not known.
   std::optional<bool> cuda_aware{};    ///< Whether to hand MPI device pointers too.
+  bool joined = false;                 ///< Whether Towline runs in a joined world.
   std::optional<std::string> csv{};    ///< A path, or empty for standard output.
 };
 

@@ -28,10 +28,11 @@ Driver::Driver(const Config& config, const Launch& launch, Inbox& inbox, ClosedC
               .size = static_cast<int>(launch.hosts.size()),
               .log = log,
               .hosts = launch.hosts,
-              .processes = launch.processes},
-      mpi(context, launch.communicator, Outbox::packet_bytes(config)),
-      transport(context, mpi, launch.node, Outbox::packet_bytes(config)),
-      engine(context, {transport, transport.slots(), &program_requests}, closed),
+              .processes = launch.processes,
+              .joined = launch.joined},
+      remote(launch.make_transport(context)),
+      transport(context, *remote, launch.node, Outbox::packet_bytes(config)),
+      engine(context, {transport, transport.slots(), remote->mpi_requests()}, closed),
       keep_core(launch.oversubscribed ? Time{} : Yielder::keep_core),
       inbox_(inbox),
       desk_(desk),
@@ -44,7 +45,7 @@ bool Driver::admit(Thread thread) {
     request_left_ = next != nullptr && next->needs_progress_thread && thread == Thread::caller;
     if (next == nullptr || request_left_) break;
     engine.admit(*inbox_.pop());
-    if (count % admissions_per_packet == 0 && transport.rings_doorbell()) engine.flush();
+    if (count % admissions_per_packet == 0 && transport.all_local()) engine.flush();
   }
   inbox_.signals()->take_each([&](auto&& news) { engine.notice(news); });
   return count > 0;
@@ -68,7 +69,7 @@ bool Driver::turn(Thread thread, Time now) {
 bool Driver::review_callers() {
   const bool ending =
       inbox_.closed() || stopping_.load(std::memory_order_relaxed) || context.fatal_error || callers_error_;
-  const bool open = transport.rings_doorbell() && !ending && !request_left_ && !engine.needs_progress_thread();
+  const bool open = !transport.polls_mpi() && !ending && !request_left_ && !engine.needs_progress_thread();
   inbox_.engine_lock().open_to(open ? this : nullptr);
   return open;
 }
@@ -99,7 +100,7 @@ void Driver::run_as_caller(const detail::State& awaited, Time now, Time deadline
     if (awaited.ready()) return;
     const bool idle = !worked && now - last_work >= keep_core;
     if (idle || hands_over || !open || now >= deadline) return lock.note_caller({});
-    if (worked) continue;
+    if (worked || !transport.all_local()) continue;
     for (int look = 0; look < looks_per_turn && !transport.has_news(); ++look) relax_cpu();
   }
 }

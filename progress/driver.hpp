@@ -4,8 +4,6 @@
 #include "progress/launch.hpp"
 #include "progress/request/inbox.hpp"
 #include "progress/status_desk.hpp"
-#include "progress/transport/mpi/mpi_transport.hpp"
-#include "progress/transport/mpi/program_requests.hpp"
 #include "progress/transport/shm/shm_transport.hpp"
 
 namespace towline {
@@ -13,8 +11,8 @@ namespace towline {
 /// An engine with all that it runs on. It feeds the engine from the inbox and keeps its clock, on whichever thread has
 /// the `EngineLock`.
 ///
-/// A caller never calls MPI or a GPU's driver. So callers get the engine only if every peer shares memory with this
-/// rank, and only while no pending request needs either.
+/// A caller never calls MPI or a GPU's driver. So callers get the engine only if no peer is reached through MPI, and
+/// only while no pending request needs either.
 class Driver final : public EngineLock::Runner {
  public:
   /// Once `stopping` is set, callers leave the engine alone.
@@ -31,9 +29,8 @@ class Driver final : public EngineLock::Runner {
   bool review_callers();
 
   Context context;
-  MpiTransport mpi;
+  const std::unique_ptr<RemoteTransport> remote;
   shm::ShmTransport transport;
-  ProgramRequests program_requests{context.fatal_error};
   Engine engine;
   /// How long after the last work a thread that waits keeps its core. Not at all if another rank may need it.
   const Time keep_core;

@@ -25,6 +25,7 @@ bool Engine::turn() {
   if (!shutdown_.over()) liveness_.poll();
   deliver_faults();
   worked |= closing_.poll();
+  if (departure_.poll()) review_partings();
   if (shutdown_.is_due()) shutdown_.poll(!agreement_.idle() || !failures_.idle());
   worked |= advance_woken();
   worked |= chunks_.pump();
@@ -84,6 +85,13 @@ void Engine::review_losses() {
   failures_.review_losses();
   agreement_.review_losses();
   shutdown_.review_losses();
+}
+
+void Engine::review_partings() {
+  failures_.review_partings();
+  agreement_.review_partings();
+  shutdown_.review_partings();
+  liveness_.watch_successor();
 }
 
 void Engine::wind_down(const Fault& fault) {
@@ -196,17 +204,19 @@ static void pass_to_handler(int peer, const Envelope& envelope, Parts&... parts)
 template <class Envelope>
 void Engine::dispatch(int peer, const Envelope& envelope) {
   pass_to_handler(peer, envelope, credit_, sender_, receiver_, point_to_point_, collectives_, liveness_, survey_,
-                  failures_, agreement_, recalls_, watchdog_, termination_, shutdown_, closing_);
+                  failures_, agreement_, recalls_, watchdog_, termination_, departure_, shutdown_, closing_);
 }
 
 Activity Engine::activity() const {
   const bool polls = !mpi_calls_.idle() || !trace_.idle() || !survey_.idle() || (peers_.leaving && !shutdown_.over());
+  const Time alarm = next_alarm();
+  const Time until_alarm = alarm == never ? never : std::max(alarm - context_.now, Time{});
   return {.busy = busy(),
           .moving = chunks_.on_the_wire() || !sender_.idle(),
           .collective = !collectives_.idle(),
-          .ending = peers_.leaving && !shutdown_.over() && (shutdown_.ending() || !peers_.all_came),
+          .ending = peers_.leaving && !shutdown_.over() && (shutdown_.nears_end() || !peers_.all_came),
           .since_opened = context_.now - lifecycle_.last_opened,
-          .until_alarm = polls ? std::nullopt : std::optional(std::max(next_alarm() - context_.now, Time{}))};
+          .until_alarm = polls ? std::nullopt : std::optional(until_alarm)};
 }
 
 void Engine::fail_everything(const Failure& failure) {

@@ -5,6 +5,8 @@
 #include "progress/outcomes/watchdog.hpp"
 #include "progress/reporting/status.hpp"
 #include "progress/shutdown/closing.hpp"
+#include "progress/shutdown/departure.hpp"
+#include "progress/shutdown/termination.hpp"
 
 namespace towline {
 
@@ -93,6 +95,7 @@ class Engine {
     for (; !lifecycle_.faults.empty(); lifecycle_.faults.pop_front()) wind_down(lifecycle_.faults.front());
   }
   [[gnu::cold]] void review_losses();
+  [[gnu::cold]] void review_partings();
   [[gnu::cold]] void wind_down(const Fault& fault);
   bool advance_woken();
   bool advance(Request& request);
@@ -136,12 +139,15 @@ class Engine {
   Watchdog watchdog_{foundation_, point_to_point_, liveness_, inquiries_, late_reports_, recalls_, agreement_};
 
   Termination termination_{context_, peers_, outbox_, liveness_};
-  Shutdown shutdown_{foundation_, point_to_point_, collectives_, failures_, termination_};
+  Departure departure_{foundation_, network_.transport, chunks_, liveness_};
+  Ending& ending_ = context_.joined ? static_cast<Ending&>(departure_) : termination_;
+  Shutdown shutdown_{foundation_, point_to_point_, collectives_, failures_, ending_};
   Closing closing_{foundation_, point_to_point_, collectives_, failures_, shutdown_};
 
   const Transport::Listener listener_{
       .on_packet = [this](int peer, std::span<const std::byte> packet) { take_packet(peer, packet); },
-      .on_expulsion = [this](int peer) { liveness_.note_expulsion(peer); }};
+      .on_expulsion = [this](int peer) { liveness_.note_expulsion(peer); },
+      .on_breakage = [this](int peer, Breakage breakage) { liveness_.note_breakage(peer, breakage); }};
   bool woke_someone_ = false;
 };
 

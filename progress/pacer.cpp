@@ -19,17 +19,22 @@ constexpr int collective_divisor = 1024;
 constexpr Time shortest_nap = 50us;
 /// With nothing pending, the only reason to wake is to answer peers.
 constexpr Time idle_tick = 20ms;
-/// Even a thread that the doorbell will wake looks this often. Its clock counts only short gaps between turns, and a
-/// peer may be stopped halfway through ringing.
+/// Even a thread that will be woken looks this often, unless it is idle in a joined world. Its clock counts only short
+/// gaps between turns, and a peer may be stopped halfway through waking a futex.
 constexpr Time longest_sleep = 200ms;
 
 bool is_awaited() { return yielding_waiters.load(std::memory_order_relaxed) > 0; }
 
 }  // namespace
 
-Pacer::Pacer(const Config& config, Inbox& inbox, shm::ShmTransport& transport, const StatusDesk& desk,
+Pacer::Pacer(const Config& config, Inbox& inbox, shm::ShmTransport& transport, Sleeper& sleeper, const StatusDesk& desk,
              Time keep_core_for_waiter)
-    : config_(config), inbox_(inbox), transport_(transport), desk_(desk), keep_core_for_waiter_(keep_core_for_waiter) {
+    : config_(config),
+      inbox_(inbox),
+      transport_(transport),
+      sleeper_(sleeper),
+      desk_(desk),
+      keep_core_for_waiter_(keep_core_for_waiter) {
   cpu_set_t cpus;
   shares_only_core_ = config.progress_cpu < 0 && sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1;
 }
@@ -59,9 +64,11 @@ void Pacer::wait(const Activity& engine, const Moments& moments, std::unique_loc
     lock.unlock();
     return yielder_.yield(now);
   }
-  if (engine.until_alarm && transport_.rings_doorbell())
-    return sleep(std::min(*engine.until_alarm, longest_sleep), lock);
-  sleep(time_to_poll(engine, idle, beside_compute), lock);
+  const std::optional<Time> quiet = sleeper_.quiet_for();
+  if (!engine.until_alarm || transport_.polls_mpi())
+    return sleep(std::min(time_to_poll(engine, idle, beside_compute), quiet.value_or(never)), lock);
+  const bool has_no_timer = !engine.busy && *engine.until_alarm == never && quiet == never;
+  sleep(has_no_timer ? never : std::min({*engine.until_alarm, quiet.value_or(never), longest_sleep}), lock);
 }
 
 Time Pacer::time_to_poll(const Activity& engine, Time idle, bool beside_compute) const {
@@ -78,16 +85,15 @@ Time Pacer::time_to_poll(const Activity& engine, Time idle, bool beside_compute)
 
 /// A yield tells of compute only once the core is lost, so it is also told by the CPU time that passes during a sleep.
 void Pacer::sleep(Time span, std::unique_lock<EngineLock>& lock) {
-  Doorbell& bell = doorbell();
-  const std::uint32_t marked = bell.mark();
+  sleeper_.mark_doorbell();
   const bool has_news = inbox_.has_news() || transport_.has_news() || desk_.has_question();
   lock.unlock();
   if (has_news) return;
   if (const std::uint64_t news = gate_news.load(); std::exchange(gate_news_, news) != news) return;
-  if (!shares_only_core_) return bell.wait(marked, span);
+  if (!shares_only_core_) return sleeper_.sleep(span);
   const Time start = steady_now();
   const Time used = cpu_time(CLOCK_PROCESS_CPUTIME_ID);
-  bell.wait(marked, span);
+  sleeper_.sleep(span);
   const Time slept = steady_now() - start;
   // A thread that wakes us at once is submitting, and a yield lets it queue more for the price of one switch.
   computing_ = slept > keep_core && cpu_time(CLOCK_PROCESS_CPUTIME_ID) - used > slept * 3 / 4;

@@ -7,10 +7,10 @@ namespace towline {
 
 /// The progress thread's waiting policy. That thread usually shares a core with the program, and MPI cannot
 /// wake it. So it polls while work is recent, yields, and then sleeps ever longer. Beside compute it does not
-/// yield, and wakes as seldom as it can. If all that it waits for rings the doorbell, it sleeps until then.
+/// yield, and wakes as seldom as it can. If all that it waits for can wake it, it sleeps until then.
 class Pacer {
  public:
-  Pacer(const Config& config, Inbox& inbox, shm::ShmTransport& transport, const StatusDesk& desk,
+  Pacer(const Config& config, Inbox& inbox, shm::ShmTransport& transport, Sleeper& sleeper, const StatusDesk& desk,
         Time keep_core_for_waiter);
 
   struct Moments {
@@ -31,6 +31,7 @@ class Pacer {
   const Config& config_;
   Inbox& inbox_;
   shm::ShmTransport& transport_;
+  Sleeper& sleeper_;
   const StatusDesk& desk_;
   const Time keep_core_for_waiter_;
   bool shares_only_core_;

@@ -34,7 +34,7 @@ void ProgressThread::run(const Launch& launch, ClosedChannels& closed) {
       for (;;) pause();
     }
     driver->transport.close();
-    const bool buffers_free = driver->mpi.close();
+    const bool buffers_free = driver->remote->close();
     if (driver->context.fatal_error) throw Fatal(driver->context.fatal_error.text);
     linger(*driver, lock);
     if (buffers_free) return;
@@ -44,10 +44,10 @@ void ProgressThread::run(const Launch& launch, ClosedChannels& closed) {
     return;
   } catch (const std::exception& error) {
     const char* preface = dynamic_cast<const Fatal*>(&error) != nullptr ? "" : "the progress thread failed: ";
-    log_.last_words(fmt::format("{}{}\nAborting the job.", preface, error.what()));
+    log_.last_words(fmt::format("{}{}\nAborting the {}.", preface, error.what(), launch.joined ? "process" : "job"));
   }
   engine.record_unfinished("aborted");
-  driver->mpi.abort();
+  driver->remote->abort();
 }
 
 void ProgressThread::linger(Driver& driver, Lock& lock) {
@@ -85,7 +85,7 @@ void ProgressThread::loop(Driver& driver, Lock& lock, const std::function<bool()
   Engine& engine = driver.engine;
   Config pace = config_;
   pace.spin &= !engine.over();
-  Pacer pacer(pace, inbox_, driver.transport, desk_, driver.keep_core);
+  Pacer pacer(pace, inbox_, driver.transport, *driver.remote, desk_, driver.keep_core);
   while (!done()) {
     const Time now = steady_now();
     bool worked = driver.turn(Driver::Thread::progress, now);

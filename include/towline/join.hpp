@@ -13,7 +13,7 @@
 namespace towline {
 
 namespace tcp {
-class Acceptor;
+struct Port;
 }
 
 /// One rank's place in a world that is yet to be joined. It listens on a free port, and has no thread.
@@ -32,7 +32,7 @@ class TOWLINE_API Endpoint {
  private:
   friend struct detail::Access;
 
-  std::unique_ptr<tcp::Acceptor> acceptor_;
+  std::unique_ptr<tcp::Port> port_;
 };
 
 /// Starts a runtime whose ranks are the endpoints with these addresses, in this order. All of them call it together,

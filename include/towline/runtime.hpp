@@ -22,7 +22,7 @@ struct Counters {
   std::uint64_t bytes_sent = 0;  ///< Payload only, like `bytes_received`.
   std::uint64_t bytes_received = 0;
   std::uint64_t envelopes_sent = 0;
-  std::uint64_t packets_sent = 0;  ///< The MPI messages, or writes to shared memory, that carried those envelopes.
+  std::uint64_t packets_sent = 0;  ///< The writes to MPI, a socket or shared memory that carried those envelopes.
   std::uint64_t chunks_sent = 0;
   std::uint64_t bytes_staged = 0;  ///< Copied between device memory and the host, either way.
   std::uint64_t bytes_held = 0;    ///< Payload that is waiting here for its receive, now.
@@ -38,13 +38,14 @@ struct Pending {
 
 /// How this rank reaches another, or itself.
 struct PeerPath {
-  bool shared_memory = false;  ///< Otherwise through MPI.
+  bool shared_memory = false;  ///< Otherwise through MPI, or in a joined world by TCP.
   std::string reason;          ///< For people to read.
 };
 
 /// Owns the progress thread. Every rank constructs one, together. Every member is safe from any thread.
 ///
-/// It starts MPI with `MPI_THREAD_MULTIPLE` and finalizes it at exit, or joins the MPI that the program has started.
+/// It starts MPI with `MPI_THREAD_MULTIPLE` and finalizes it at exit, or uses the MPI that the program has started.
+/// `join` makes one that needs no MPI.
 class TOWLINE_API Runtime {
  public:
   [[nodiscard]] Runtime() : Runtime(Config{}) {}
@@ -69,7 +70,8 @@ class TOWLINE_API Runtime {
   [[nodiscard]] std::vector<int> lost() const;
 
   /// Fails this rank's unmatched receives with `shutdown`, refuses the sends that it will now never receive, and keeps
-  /// serving its own sends and collectives until every rank has left or is lost. Then it waits for running
+  /// serving its own sends and collectives until every rank has left or is lost. In a joined world it waits only until
+  /// they have ended, and the other ranks have taken note. Then it waits for running
   /// continuations, so it throws if one calls it. Later receives still get the messages whose sends had succeeded. All
   /// other operations fail with `shutdown`, and later calls of this do nothing.
   void shutdown();

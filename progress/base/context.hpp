@@ -36,7 +36,8 @@ struct Context {
   const std::span<const int> hosts{};  ///< A number for each world rank, the same for those of one node.
   const Tree tree{};
   const std::span<const ProcessId> processes{};  ///< By world rank.
-  Time now{};                                    ///< The engine's owner sets it before each turn.
+  const bool joined = false;  ///< The world started from addresses, so its ranks can die or leave one by one.
+  Time now{};                 ///< The engine's owner sets it before each turn.
   Counters counters{};
   Recycler memory{};
   FatalError fatal_error{};

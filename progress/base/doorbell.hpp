@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/eventfd.h>
+
 #include "progress/base/futex.hpp"
 
 namespace towline {
@@ -20,8 +22,22 @@ class alignas(64) Doorbell {
     if (seen % 2 == 1 && word_.compare_exchange_strong(seen, seen + 1)) futex::wake_all(word_, futex::Among::processes);
   }
 
+  // A thread that also waits for sockets sleeps in `epoll`, where only an eventfd can reach it.
+
+  void mark_for_event() {
+    std::uint32_t seen = event_word_.load();
+    while (!event_word_.compare_exchange_weak(seen, (seen + 2) | 1)) continue;
+  }
+  /// It clears the mark only after the write, so a process that stops in between swallows no other's ring.
+  void ring_event(int event) {
+    std::uint32_t seen = event_word_.load();
+    if (seen % 2 == 1 && eventfd_write(event, 1) == 0) event_word_.compare_exchange_strong(seen, seen + 1);
+  }
+
  private:
-  std::atomic<std::uint32_t> word_{0};  ///< Odd while marked. It publishes nothing.
+  // Each is odd while marked, and publishes nothing.
+  std::atomic<std::uint32_t> word_{0};
+  std::atomic<std::uint32_t> event_word_{0};
 };
 
 }  // namespace towline

@@ -4,36 +4,29 @@
 #include <cstdint>
 #include <memory>
 
-#include "progress/base/descriptor.hpp"
+#include "progress/base/forks.hpp"
 
 namespace towline {
 
-/// Zeroed memory that other processes of this user can map. It is in no file system, so it needs no `/dev/shm`, and
+/// Zeroed memory that can be passed to other processes. It is in no file system, so it needs no `/dev/shm`, and
 /// ends with the last process that maps it. Its pages are reserved and its size is sealed, so no access can fault.
 class SharedMemory {
  public:
-  /// What another process needs to find it. Process ids repeat across hosts and containers, and the token does not.
-  struct Address {
-    std::int32_t process = 0;
-    std::int32_t descriptor = -1;
-    std::uint64_t token = 0;
-  };
-
   /// Creates new memory. Throws `std::system_error`.
   explicit SharedMemory(std::size_t bytes);
-  /// Maps another process's memory. Throws `std::system_error`, with `ESRCH` if the address leads to something else.
-  SharedMemory(const Address& address, std::size_t bytes);
+  /// Maps the memory that another process has passed. Throws `std::system_error`.
+  SharedMemory(const PrivateDescriptor& file, std::size_t bytes);
 
   [[nodiscard]] std::byte* data() const { return data_.get(); }
-  [[nodiscard]] Address address() const;
+  /// What to pass.
+  [[nodiscard]] int descriptor() const { return file_.get(); }
   /// From now on no other process can map it.
-  void withdraw() { file_ = Descriptor(); }
+  void withdraw() { file_ = {}; }
 
  private:
-  void map(std::size_t bytes);
+  void map(int file, std::size_t bytes);
 
-  std::uint64_t token_ = 0;
-  Descriptor file_;
+  PrivateDescriptor file_;
   std::shared_ptr<std::byte> data_;
 };
 

@@ -29,6 +29,12 @@ inline std::string printable(std::string_view text) {
   return result;
 }
 
+inline std::string_view trim(std::string_view text) {
+  constexpr std::string_view spaces = " \t\r\n";
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(spaces)));
+  return text.substr(0, text.find_last_not_of(spaces) + 1);
+}
+
 inline std::string quote(std::string_view text) { return '"' + printable(text) + '"'; }
 
 inline std::string seconds(Time time) {

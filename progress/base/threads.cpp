@@ -4,35 +4,22 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include <new>
-
-#include <towline/error.hpp>
+#include <mutex>
+#include <optional>
 
 namespace towline {
 namespace {
 
-constinit bool forked = false;  ///< Written only in a child, before it can have a second thread.
-
-constinit Doorbell private_doorbell;
-constinit std::atomic<Doorbell*> current_doorbell{&private_doorbell};  ///< Publishes the doorbell's page.
-constinit std::atomic<SharedMemory*> doorbell_page{nullptr};
+struct ProcessDoorbell {
+  Doorbell unshared;
+  std::atomic<Doorbell*> current{&unshared};  ///< Publishes the page.
+  std::atomic<int> event_number{-1};          ///< Publishes nothing.
+  std::mutex mutex;                           ///< Guards the rest.
+  std::optional<SharedMemory> page;
+  PrivateDescriptor event;
+};
 
 }  // namespace
-
-void watch_for_forks() {
-  static const int error = pthread_atfork(nullptr, nullptr, [] {
-    forked = true;
-    current_doorbell = &private_doorbell;  // A child inherits no shared memory.
-    if (SharedMemory* page = doorbell_page) page->withdraw();
-  });
-  if (error != 0) throw std::bad_alloc();
-}
-
-bool in_forked_child() { return forked; }
-
-void refuse_forked_child() {
-  if (forked) throw Error(Errc::launch, "Towline cannot be used in a forked child: communicate from the parent");
-}
 
 void become_background_thread(const char* name) {
   pthread_setname_np(pthread_self(), name);
@@ -45,18 +32,33 @@ bool has_one_cpu() {
   return sched_getaffinity(getpid(), sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1;
 }
 
-Doorbell& doorbell() { return *current_doorbell.load(std::memory_order_acquire); }
+Doorbell& doorbell() { return *of_this_process<ProcessDoorbell>().current.load(); }
 
 const SharedMemory& share_doorbell() {
-  static const SharedMemory& page = []() -> SharedMemory& {
-    watch_for_forks();
-    doorbell_page = new SharedMemory(sizeof(Doorbell));
-    current_doorbell = new (doorbell_page.load()->data()) Doorbell;
-    // A thread that goes to sleep on the old doorbell after this ring uses only MPI, so a short timer wakes it.
-    private_doorbell.ring();
-    return *doorbell_page;
-  }();
+  auto& bell = of_this_process<ProcessDoorbell>();
+  const std::lock_guard lock(bell.mutex);
+  if (bell.page) return *bell.page;
+  const SharedMemory& page = bell.page.emplace(sizeof(Doorbell));
+  bell.current = new (page.data()) Doorbell;
+  // A thread that waits on the old futex after this ring uses only MPI, so a short timer wakes it.
+  bell.unshared.ring();
+  bell.unshared.ring_event(bell.event_number);
   return page;
+}
+
+int doorbell_event() {
+  auto& bell = of_this_process<ProcessDoorbell>();
+  const std::lock_guard lock(bell.mutex);
+  if (!bell.event) bell.event = PrivateDescriptor([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+  bell.event_number = bell.event.get();
+  return bell.event.get();
+}
+
+void wake_progress_threads() {
+  auto& bell = of_this_process<ProcessDoorbell>();
+  Doorbell& current = *bell.current.load();
+  current.ring();
+  current.ring_event(bell.event_number);
 }
 
 }  // namespace towline

@@ -4,19 +4,13 @@
 #include <thread>
 
 #include "progress/base/doorbell.hpp"
+#include "progress/base/forks.hpp"
 #include "progress/base/shared_memory.hpp"
 
 // What all the runtimes of a process share about its threads.
 namespace towline {
 
 class Inbox;
-
-/// Makes `in_forked_child` true in the children that this process forks from now on.
-void watch_for_forks();
-/// Whether this process was forked from one that had a runtime. It then has no progress thread.
-bool in_forked_child();
-/// Throws `launch` in such a child.
-void refuse_forked_child();
 
 /// Names this thread, and lets it use all the process's CPUs, since its creator may be a pinned progress thread.
 void become_background_thread(const char* name);
@@ -37,7 +31,11 @@ Doorbell& doorbell();
 /// Moves the doorbell into shared memory, for good. Throws `std::system_error`.
 const SharedMemory& share_doorbell();
 
-inline void wake_progress_threads() { doorbell().ring(); }
+/// The eventfd for `Doorbell::ring_event`, made on first use. It is never read, so it must be watched for edges. Throws
+/// `std::system_error`.
+int doorbell_event();
+
+void wake_progress_threads();
 
 /// For each round of a loop that polls memory.
 inline void relax_cpu() {

@@ -36,12 +36,39 @@ void Liveness::look_at_peers() {
     const Time interval = std::clamp<Time>((context_.now - probe.since) / 16, tick_, 10 * tick_);
     if (!pong_due && context_.now - probe.answered >= interval) pings_.ask(pings_.open(peer), peer, wire::Ping{});
   }
-  for (const int peer : silent) find_lost(peer);
+  for (const int peer : silent) {
+    find_lost(peer,
+              fmt::format("rank {} needed its answer, and heard nothing from it for {}", context_.rank, seconds(limit)),
+              false);
+  }
 }
 
-void Liveness::find_lost(int peer) {
-  learn(peer, fmt::format("world rank {}{} is lost: rank {} needed its answer, and heard nothing from it for {}", peer,
-                          whereabouts(context_.processes, peer), context_.rank, seconds(context_.config.lost_after)));
+void Liveness::note_breakage(int peer, Breakage breakage) {
+  if (peers_.is_gone(peer)) return;
+  switch (breakage) {
+    case Breakage::died:
+      return find_lost(peer, fmt::format("rank {} found that its process has died", context_.rank), true);
+    case Breakage::unreachable:
+      return find_lost(
+          peer, fmt::format("rank {} could not reach it for {}", context_.rank, seconds(context_.config.lost_after)),
+          false);
+    case Breakage::cut:
+      // Both ends come to this, so only one of them is lost.
+      const int higher = std::max(peer, context_.rank);
+      const int lower = std::min(peer, context_.rank);
+      find_lost(higher, fmt::format("its connection with rank {} broke, though both were alive", lower), false);
+  }
+}
+
+void Liveness::watch_successor() {
+  if (!context_.joined || peers_.departing) return;
+  int next = (context_.rank + 1) % context_.size;
+  while (peers_.is_gone(next)) next = (next + 1) % context_.size;
+  if (next != context_.rank) transport_.watch(next);
+}
+
+void Liveness::find_lost(int rank, const std::string& cause, bool died) {
+  learn(rank, fmt::format("world rank {}{} is lost: {}", rank, whereabouts(context_.processes, rank), cause), died);
   for (int other = 0; other < context_.size; ++other) tell_losses(other);
 }
 
@@ -53,27 +80,36 @@ void Liveness::handle(int peer, const wire::Pong& pong) {
 
 void Liveness::handle(int peer, const wire::Lost& lost) {
   if (lost.world_rank < 0 || lost.world_rank >= context_.size) return context_.fatal_error.set_malformed_packet(peer);
-  if (peers_.is_lost(lost.world_rank)) return;
-  learn(lost.world_rank, std::string(lost.evidence));
+  if (!peers_.is_lost(lost.world_rank)) {
+    learn(lost.world_rank, std::string(lost.evidence), lost.died);
+  } else if (!lost.died || !peers_.dead.insert(lost.world_rank).second) {
+    return;
+  }
   for (const int other : peers_.met) tell_losses(other);
 }
 
 void Liveness::note_expulsion(int peer) {
   if (peers_.is_lost(peer)) return;
-  learn(context_.rank, fmt::format("world rank {}{} is lost: it was silent for so long that rank {} has given it up",
-                                   context_.rank, whereabouts(context_.processes, context_.rank), peer));
+  learn(context_.rank,
+        fmt::format("world rank {}{} is lost: it was silent for so long that rank {} has given it up", context_.rank,
+                    whereabouts(context_.processes, context_.rank), peer),
+        false);
 }
 
-void Liveness::learn(int rank, const std::string& evidence) {
+void Liveness::learn(int rank, const std::string& evidence, bool died) {
   context_.log.write(LogLevel::error, evidence);
   known_lost_.insert(rank);
   news_ = true;
   if (rank != context_.rank) {
-    outbox_.post(rank, wire::Lost{rank, evidence});
+    if (died) {
+      peers_.dead.insert(rank);
+    } else {
+      outbox_.post(rank, wire::Lost{rank, evidence});
+    }
     cut_off(rank, evidence);
     outbox_.flush();
-    transport_.expel(rank);
-    return;
+    if (!died) transport_.expel(rank);
+    return watch_successor();
   }
   peers_.self_lost = true;
   for (int peer = 0; peer < context_.size; ++peer) {
@@ -93,8 +129,10 @@ void Liveness::cut_off(int peer, const std::string& evidence) {
 
 void Liveness::tell_losses(int peer) {
   if (peers_.lost.empty() || peer == context_.rank || peers_.is_lost(peer)) return;
-  if (std::exchange(told_[peer], peers_.lost.size()) == peers_.lost.size()) return;
-  for (const auto& [rank, evidence] : peers_.lost) outbox_.post(peer, wire::Lost{rank, evidence});
+  const std::size_t facts = peers_.lost.size() + peers_.dead.size();
+  if (std::exchange(told_[peer], facts) == facts) return;
+  for (const auto& [rank, evidence] : peers_.lost)
+    outbox_.post(peer, wire::Lost{.world_rank = rank, .evidence = evidence, .died = peers_.dead.contains(rank)});
 }
 
 }  // namespace towline

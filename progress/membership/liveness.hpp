@@ -6,6 +6,7 @@ namespace towline {
 
 /// Decides that a peer is lost, and is the only part with a timer on one. A peer that is among some `Needs`
 /// is pinged, one ping at a time, and is lost once it has been silent for `Config::lost_after` with a ping unanswered.
+/// In a joined world it is also lost when its connections break, and each rank is watched by the one before it.
 ///
 /// Lost is for good, and for all. The rank that finds it tells every other, and each passes that on to those it has
 /// met, in case the finder is cut off. Whoever stops listening to a rank tells it so. A rank that hears of its own loss
@@ -13,13 +14,18 @@ namespace towline {
 class Liveness {
  public:
   Liveness(Context& context, Peers& peers, Transport& transport, Outbox& outbox)
-      : context_(context), peers_(peers), transport_(transport), outbox_(outbox) {}
+      : context_(context), peers_(peers), transport_(transport), outbox_(outbox) {
+    watch_successor();
+  }
 
   void handle(int peer, const wire::Ping& ping) { outbox_.post(peer, wire::Pong{ping.query}); }
   void handle(int peer, const wire::Pong& pong);
   void handle(int peer, const wire::Lost& lost);
   /// The peer takes this rank to be lost, and had no room to say more.
   void note_expulsion(int peer);
+  void note_breakage(int peer, Breakage breakage);
+  /// Call it whenever a rank has gone.
+  void watch_successor();
   void poll() {
     if (context_.now >= next_alarm()) look_at_peers();
   }
@@ -44,8 +50,8 @@ class Liveness {
 
   void update_probes();
   void look_at_peers();
-  void find_lost(int peer);
-  void learn(int rank, const std::string& evidence);
+  void find_lost(int rank, const std::string& cause, bool died);
+  void learn(int rank, const std::string& evidence, bool died);
   void cut_off(int peer, const std::string& evidence);
 
   Context& context_;
@@ -58,7 +64,7 @@ class Liveness {
   Queries<> pings_{context_, peers_, outbox_};  ///< By peer.
   Time last_look_{};
   std::set<int> known_lost_;
-  std::map<int, std::size_t> told_;  ///< How many losses there were when each peer was last told them.
+  std::map<int, std::size_t> told_;  ///< How many losses and deaths there were when each peer was last told them.
   bool news_ = false;
 };
 

@@ -16,10 +16,10 @@ class Needs {
 
   [[nodiscard]] const std::set<int>& ranks() const { return ranks_; }
   void add(int peer) {
-    if (peer != peers_.rank && !peers_.is_lost(peer) && ranks_.insert(peer).second) ++peers_.needed[peer];
+    if (peer != peers_.rank && !peers_.is_gone(peer) && ranks_.insert(peer).second) ++peers_.needed[peer];
   }
   void remove(int peer) {
-    if (ranks_.erase(peer) > 0 && !peers_.is_lost(peer) && --peers_.needed.at(peer) == 0) peers_.needed.erase(peer);
+    if (ranks_.erase(peer) > 0 && !peers_.is_gone(peer) && --peers_.needed.at(peer) == 0) peers_.needed.erase(peer);
   }
   void assign(std::span<const int> ranks) {
     while (!ranks_.empty()) remove(*ranks_.begin());

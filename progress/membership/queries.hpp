@@ -62,6 +62,16 @@ class Queries {
     send_queued(line);
   }
 
+  /// No query waits any longer for the peers that have parted. Returns the subjects of those that did.
+  std::vector<std::uint64_t> excuse_parted() {
+    std::vector<std::uint64_t> subjects;
+    for (auto& [subject, query] : open_) {
+      if (std::erase_if(query.awaited, [this](int peer) { return peers_.has_parted(peer); }) > 0)
+        subjects.push_back(subject);
+    }
+    return subjects;
+  }
+
   /// The query that waits for this answer, or null.
   Query* find(int peer, wire::QueryId id) {
     return is_open(id) && at(id.subject).awaited.contains(peer) ? &at(id.subject) : nullptr;

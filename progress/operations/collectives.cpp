@@ -168,6 +168,11 @@ void Collectives::retire(CollectiveRequest& request) {
   wake_oldest(channel);
 }
 
+void Collectives::commit(ChannelState& channel, std::uint64_t finished) {
+  channel.collectives.committed_until = std::max(channel.collectives.committed_until, finished);
+  wake_oldest(channel);
+}
+
 void Collectives::wake_oldest(const ChannelState& channel) {
   if (channel.collectives.succeeded == channel.collectives.submitted) return;
   CollectiveRequest* next = find(channel.id, channel.collectives.succeeded);

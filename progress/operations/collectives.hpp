@@ -60,8 +60,8 @@ class Collectives : Foundation {
   /// Winds down one that has failed. Its peers hear through the channel.
   void stop(CollectiveRequest& request);
   void retire(CollectiveRequest& request);
-  /// The channel's oldest pending collective may now be free to succeed.
-  void wake_oldest(const ChannelState& channel);
+  /// Some rank has finished this many of the channel's collectives, so they may no longer be given up.
+  void commit(ChannelState& channel, std::uint64_t finished);
   void handle(int peer, const wire::CollectiveMessage& message);
   /// Fails the channel, and returns false, if a peer's call differs from the request's.
   bool agrees(CollectiveRequest& request, const wire::CollectiveCall& call);
@@ -73,6 +73,8 @@ class Collectives : Foundation {
   void drop_orphans(const ChannelState& channel);
 
  private:
+  /// The channel's oldest pending collective may now be free to succeed.
+  void wake_oldest(const ChannelState& channel);
   void prepare(CollectiveRequest& request);
   void fail_for_loss(CollectiveRequest& request);
   void start(CollectiveRequest& request, const Step& step);

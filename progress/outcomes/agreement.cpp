@@ -13,7 +13,7 @@ void Agreement::give_up(ChannelState& channel, std::uint64_t sequence, Failure f
     auto& round = rounds_.open(
         channel.id, {.finished = std::max(channel.collectives.succeeded, channel.collectives.committed_until)});
     for (const int peer : *channel.opened->members) {
-      if (peer != context_.rank) rounds_.ask(round, peer, wire::Prepare{});
+      if (peer != context_.rank && !peers_.has_parted(peer)) rounds_.ask(round, peer, wire::Prepare{});
     }
   }
   auto& round = rounds_.at(channel.id);
@@ -48,7 +48,7 @@ void Agreement::handle(int peer, const wire::Vote& vote) {
 void Agreement::handle(int /*peer*/, const wire::Decision& decision) {
   ChannelState& channel = channels_[decision.channel];
   if (!decision.fails && channel.collectives.open_votes > 0) --channel.collectives.open_votes;
-  commit(channel, decision.finished);
+  collectives_.commit(channel, decision.finished);
 }
 
 void Agreement::review_losses() {
@@ -57,15 +57,22 @@ void Agreement::review_losses() {
   });
 }
 
+void Agreement::review_partings() {
+  for (const std::uint64_t channel : rounds_.excuse_parted()) {
+    if (rounds_.at(channel).complete()) decide(channels_[channel]);
+  }
+}
+
 void Agreement::decide(ChannelState& channel) {
-  const Round round = std::move(rounds_.at(channel.id).state);
+  Round round = std::move(rounds_.at(channel.id).state);
+  round.finished = std::max(round.finished, channel.collectives.committed_until);
   const auto reason = round.reasons.lower_bound(round.finished);
   const bool fails = reason != round.reasons.end();
   outbox_.post_to_others(*channel.opened->members,
                          wire::Decision{.channel = channel.id, .finished = round.finished, .fails = fails});
   if (fails) failures_.raise(channel, round.finished, reason->second);
   end_round(channel);
-  commit(channel, round.finished);
+  collectives_.commit(channel, round.finished);
 }
 
 void Agreement::end_round(ChannelState& channel) {
@@ -73,11 +80,6 @@ void Agreement::end_round(ChannelState& channel) {
   --channel.collectives.open_votes;
   --channel.disputes;
   channels_.review(channel);
-}
-
-void Agreement::commit(ChannelState& channel, std::uint64_t finished) {
-  channel.collectives.committed_until = std::max(channel.collectives.committed_until, finished);
-  collectives_.wake_oldest(channel);
 }
 
 }  // namespace towline

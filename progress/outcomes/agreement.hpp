@@ -26,6 +26,8 @@ class Agreement : Foundation {
   void handle(int peer, const wire::Decision& decision);
   /// Ends the rounds of the channels that have a lost rank.
   void review_losses();
+  /// A rank that has parted votes no more. It has said how many collectives it finished.
+  void review_partings();
   [[nodiscard]] bool idle() const { return rounds_.empty(); }
 
  private:
@@ -36,7 +38,6 @@ class Agreement : Foundation {
 
   void decide(ChannelState& channel);
   void end_round(ChannelState& channel);
-  void commit(ChannelState& channel, std::uint64_t finished);
 
   Collectives& collectives_;
   Failures& failures_;

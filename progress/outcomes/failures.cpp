@@ -26,7 +26,8 @@ void Failures::propose_to_next(ChannelState& channel) {
   int peer = 0;
   do {
     peer = channel.opened->world_rank(++proposal.arbiter);
-  } while (peers_.is_lost(peer));
+  } while (peers_.is_gone(peer));
+  if (channel.failure.inherited) proposal.failure = *channel.failure.inherited;
   proposals_.ask(query, peer, wire::Propose{.notice = {channel.id, channel.failure.from, proposal.failure}});
 }
 
@@ -34,7 +35,7 @@ void Failures::handle(int peer, const wire::Propose& propose) {
   const auto& [id, sequence, failure] = propose.notice;
   ChannelState& channel = channels_[id];
   const bool closed = channel.use == ChannelState::Use::closed;
-  if (closed && channel.disputes == 0 && !has_running_collective(channel))
+  if (peers_.departing || (closed && channel.disputes == 0 && !has_running_collective(channel)))
     return outbox_.post(peer, wire::Decline{propose.query});
   const bool news = sequence < channel.failure.told_from;
   apply(channel, sequence, &failure);
@@ -63,6 +64,14 @@ void Failures::handle(int peer, const wire::Decline& decline) {
 
 void Failures::handle(int /*peer*/, const wire::ChannelFailed& notice) {
   apply(channels_[notice.channel], notice.sequence, &notice.failure);
+}
+
+void Failures::handle(int /*peer*/, const wire::LastVerdict& last) {
+  channels_[last.channel].failure.inherited = std::make_unique<Failure>(last.failure);
+}
+
+void Failures::review_partings() {
+  for (const std::uint64_t channel : proposals_.excuse_parted()) propose_to_next(channels_[channel]);
 }
 
 void Failures::review_losses() {

@@ -7,7 +7,7 @@
 namespace towline {
 
 /// Fails a channel on all its ranks, with one report. Several ranks may find a fault at once, so each proposes its
-/// report to the channel's first rank, which keeps the first that it gets. If that rank is lost, or has closed the
+/// report to the channel's first rank, which keeps the first that it gets. If that rank is gone, or has closed the
 /// channel and would forget its pick, the next one takes its place.
 ///
 /// Collectives before a mismatch or a fault go on, since other ranks may have completed them.
@@ -25,10 +25,12 @@ class Failures : Foundation {
   void handle(int peer, const wire::Verdict& verdict);
   void handle(int peer, const wire::Decline& decline);
   void handle(int peer, const wire::ChannelFailed& notice);
+  void handle(int peer, const wire::LastVerdict& last);
   /// Fails every channel and every request, on this rank alone.
   void fail_everything(const Failure& failure);
   /// A rank is lost: its channels' collectives fail, and nothing waits for its pick.
   void review_losses();
+  void review_partings();
   [[nodiscard]] bool idle() const { return proposals_.empty(); }
 
  private:

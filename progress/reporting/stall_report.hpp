@@ -30,6 +30,7 @@ inline Standing standing_of(const Request& request) {
 
 /// For a peer whose answer has not come. Only one that has sent nothing at all since it was `asked` is silent.
 inline Standing standing_without_answer(const Peers& peers, int peer, Time asked) {
+  if (peers.has_parted(peer)) return Standing::leaving;
   return peers.heard_since(peer, asked) ? Standing::unasked : Standing::silent;
 }
 

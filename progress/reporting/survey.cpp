@@ -14,6 +14,12 @@ constexpr std::size_t most_failed = 8;
 
 bool is_idle_listener(const Request& request) { return request.timer.listens && request.posted(); }
 
+std::string packed_snapshot_of_leaver() {
+  Snapshot snapshot;
+  snapshot.leaving = true;
+  return pack(snapshot);
+}
+
 }  // namespace
 
 Wait wait_of(const Request& request, const Context& context) {
@@ -82,7 +88,11 @@ void Survey::ask(Done done) {
   auto& query = queries_.open(0, std::vector<Reply>(context_.size));
   query.state[context_.rank] = {Standing::running, packed_snapshot()};
   for (int peer = 0; peer < context_.size; ++peer) {
-    if (peer != context_.rank) queries_.ask(query, peer, wire::SnapshotQuestion{});
+    if (peers_.has_parted(peer)) {
+      query.state[peer] = {Standing::running, packed_snapshot_of_leaver()};
+    } else if (peer != context_.rank) {
+      queries_.ask(query, peer, wire::SnapshotQuestion{});
+    }
   }
 }
 

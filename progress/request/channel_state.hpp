@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <set>
 
 #include "progress/request/request.hpp"
 
@@ -61,6 +62,7 @@ struct Sequencing {
   std::uint64_t succeeded = 0;        ///< They succeed in order.
   std::uint64_t heard_until = 0;      ///< No message has come for this one or a later one.
   std::uint64_t committed_until = 0;  ///< Some rank has finished those before this one.
+  std::uint64_t told_succeeded = 0;   ///< What this rank's `Close` said.
   std::uint32_t live = 0;             ///< Those that are pending, refused ones included.
   int open_votes = 0;                 ///< Until each has its decision, only the committed ones may succeed.
 };
@@ -79,6 +81,7 @@ struct ChannelFailure {
   std::unique_ptr<Failure> verdict;  ///< Why, once the ranks have agreed on it.
   /// On the rank that picks the verdict: the least `from` that a proposer was told to pass on.
   std::uint64_t told_from = no_sequence;
+  std::unique_ptr<Failure> inherited;  ///< What a rank that has parted had picked.
 };
 
 /// The world ranks that will do no more on a channel.
@@ -87,6 +90,8 @@ struct Absences {
   std::size_t losses_seen = 0;
   std::vector<int> closers;
   std::size_t leavers_asked = 0;
+  std::set<int> counted;  ///< The leavers that have given their count.
+  std::size_t partings_seen = 0;
   std::uint64_t first_missing = no_sequence;  ///< The first collective that a closer or a leaver never submitted.
   int missing_peer = 0;
 };

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "progress/request/chain.hpp"
+#include "progress/request/engine_lock.hpp"
 
 namespace towline {
 
@@ -68,7 +69,7 @@ Combination::Combination(std::vector<detail::Watch> states)
 
 /// An operation that the program has another future of is left to that.
 void Combination::unwound() noexcept {
-  if (!borrowing.is_unwound() || in_forked_child()) return;
+  if (!borrowing.is_unwound() || is_inherited(*this)) return;
   std::vector<detail::Watch> operations = constituents->operations(Constituents::Reach::without_futures);
   std::erase_if(operations, [](const detail::Watch& operation) { return !borrows_buffers(*operation); });
   for (const detail::Watch& operation : operations) static_cast<Request&>(*operation).expedite(Urgency::unwound);

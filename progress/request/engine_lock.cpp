@@ -11,19 +11,23 @@ constexpr Time callers_precedence = std::chrono::microseconds(2);
 /// Beyond this the progress thread sleeps until the lock is free, which costs the caller that frees it a system call.
 constexpr Time longest_spin = std::chrono::milliseconds(1);
 
-constinit std::mutex spare_locks_mutex;
-constinit EngineLock* spare_locks = nullptr;
+struct SpareLocks {
+  std::mutex mutex;
+  EngineLock* first = nullptr;
+};
 
 }  // namespace
 
 EngineLock::Pointer EngineLock::make() {
-  const std::lock_guard guard(spare_locks_mutex);
-  return Pointer(spare_locks != nullptr ? std::exchange(spare_locks, spare_locks->next_spare_) : new EngineLock);
+  auto& spare = of_this_process<SpareLocks>();
+  const std::lock_guard guard(spare.mutex);
+  return Pointer(spare.first != nullptr ? std::exchange(spare.first, spare.first->next_spare_) : new EngineLock);
 }
 
 void EngineLock::Recycle::operator()(EngineLock* lock) const noexcept {
-  const std::lock_guard guard(spare_locks_mutex);
-  lock->next_spare_ = std::exchange(spare_locks, lock);
+  auto& spare = of_this_process<SpareLocks>();
+  const std::lock_guard guard(spare.mutex);
+  lock->next_spare_ = std::exchange(spare.first, lock);
 }
 
 void EngineLock::try_to_run(const detail::State& awaited, Time now, Time deadline) noexcept {

@@ -6,6 +6,7 @@
 
 #include <towline/detail/state.hpp>
 
+#include "progress/base/forks.hpp"
 #include "progress/base/time.hpp"
 
 namespace towline {
@@ -51,11 +52,19 @@ class alignas(64) EngineLock {
   /// Says that a caller has the engine at this moment.
   void note_caller(Time now) { caller_seen_.store(now, std::memory_order_relaxed); }
 
+  const Origin origin;
+
  private:
   std::mutex mutex_;
   std::atomic<Runner*> runner_{nullptr};  ///< Without the lock it is only a hint. It publishes nothing.
   std::atomic<Time> caller_seen_{};       ///< Publishes nothing.
   EngineLock* next_spare_ = nullptr;
 };
+
+/// Whether the future may be that of a parent's runtime, which no thread of this process will ever complete.
+inline bool is_inherited(const detail::State& state) {
+  if (forks_so_far == 0) return false;
+  return in_forked_child() || (state.engine_lock() != nullptr && state.engine_lock()->origin.inherited());
+}
 
 }  // namespace towline

@@ -39,7 +39,7 @@ bool Request::make_ready() {
 
 bool Request::cancel() {
   if (!is_point_to_point(kind()) || ready()) return false;
-  refuse_forked_child();
+  if (is_inherited(*this)) refuse_forked_child();
   RequestState current = state();
   RequestState next{};
   do {
@@ -87,7 +87,7 @@ void Request::expedite(Urgency level) {
 }
 
 void Request::unwound() noexcept {
-  if (!borrowing.is_unwound() || in_forked_child()) return;
+  if (!borrowing.is_unwound() || is_inherited(*this)) return;
   expedite(Urgency::unwound);
   if (!runs_an_engine()) wait(never);
 }

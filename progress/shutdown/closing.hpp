@@ -34,7 +34,8 @@ class Closing : Foundation {
     ChannelState& channel = channels_[close.channel];
     channel.absences.closers.push_back(peer);
     point_to_point_.review(channel);
-    shutdown_.note_absence(channel, peer, close.submitted);
+    shutdown_.note_absence(peer,
+                           {.channel = close.channel, .submitted = close.submitted, .succeeded = close.succeeded});
   }
 
   /// Returns whether a channel closed.
@@ -43,7 +44,7 @@ class Closing : Foundation {
     while (!channels_.to_review.empty()) {
       ChannelState& channel = take_front(channels_.to_review);
       any |= try_to_close(channel);
-      if (channel.disputes == 0 && channel.live.empty()) channels_.forget(channel);
+      if (channel.disputes == 0 && channel.live.empty()) forget(channel);
     }
     return any;
   }
@@ -51,12 +52,26 @@ class Closing : Foundation {
  private:
   using Use = ChannelState::Use;
 
+  /// In a joined world this rank may be gone when the others need to know how many collectives it finished.
+  void forget(ChannelState& channel) {
+    const Sequencing& own = channel.collectives;
+    if (context_.joined && channel.opened != nullptr && own.succeeded > own.told_succeeded) {
+      outbox_.post_to_others(
+          *channel.opened->members,
+          wire::Count{.channel = channel.id, .submitted = own.submitted, .succeeded = own.succeeded});
+    }
+    channels_.forget(channel);
+  }
+
   /// A failure that is being settled goes first, or the peers would hear that the channel was closed, and not why.
   bool try_to_close(ChannelState& channel) {
     if (channel.use != Use::closing || channel.disputes > 0) return false;
     channel.use = Use::closed;
     if (channel.failure.verdict) failures_.tell_members(channel);
-    outbox_.post_to_others(*channel.opened->members, wire::Close{channel.id, channel.collectives.submitted});
+    Sequencing& own = channel.collectives;
+    own.told_succeeded = own.succeeded;
+    outbox_.post_to_others(*channel.opened->members,
+                           wire::Close{.channel = channel.id, .submitted = own.submitted, .succeeded = own.succeeded});
     point_to_point_.review(channel);
     collectives_.drop_orphans(channel);
     return true;

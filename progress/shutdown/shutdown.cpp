@@ -16,6 +16,8 @@ static std::string rank_list(const std::vector<int>& ranks) {
 
 void Shutdown::leave() {
   peers_.leaving = true;
+  // Nobody can ask a rank that has left a joined world, so it must tell them all.
+  for (int peer = 0; context_.joined && peer < context_.size; ++peer) peers_.meet(peer);
   // Every rank then has a neighbour that would miss it.
   if (context_.rank != 0) peers_.meet(context_.tree.parent(context_.rank));
   for (const int child : context_.tree.children(context_.rank, context_.size)) peers_.meet(child);
@@ -33,7 +35,8 @@ void Shutdown::handle(int peer, wire::Leave /*leave*/) {
 }
 
 void Shutdown::handle(int peer, const wire::CountQuestion& question) {
-  outbox_.post(peer, wire::Count{question.channel, channels_[question.channel].collectives.submitted});
+  const Sequencing& own = channels_[question.channel].collectives;
+  outbox_.post(peer, wire::Count{.channel = question.channel, .submitted = own.submitted, .succeeded = own.succeeded});
 }
 
 void Shutdown::note_flushed(int peer, Presence presence) {
@@ -42,14 +45,34 @@ void Shutdown::note_flushed(int peer, Presence presence) {
 
 void Shutdown::review_losses() {
   flushed_ = std::ranges::count_if(peers_.met, [this](int peer) { return peers_.presence[peer] != Presence::present; });
-  termination_.review_losses();
+  ending_.review_losses();
 }
 
-void Shutdown::note_absence(ChannelState& channel, int peer, std::uint64_t count) {
-  if (count >= channel.absences.first_missing) return;
-  channel.absences.first_missing = count;
+void Shutdown::review_partings() {
+  channels_.each([this](ChannelState& channel) {
+    if (has_running_collective(channel)) check_members(channel);
+  });
+}
+
+void Shutdown::note_absence(int peer, const wire::Count& count) {
+  ChannelState& channel = channels_[count.channel];
+  collectives_.commit(channel, count.succeeded);
+  if (context_.joined) channel.absences.counted.insert(peer);
+  if (count.submitted >= channel.absences.first_missing) return;
+  channel.absences.first_missing = count.submitted;
   channel.absences.missing_peer = peer;
   if (channel.opened != nullptr) check_members(channel);
+}
+
+/// A member that has parted with no count for the channel has submitted nothing on it.
+void Shutdown::count_parted(ChannelState& channel) {
+  Absences& absences = channel.absences;
+  for (; absences.partings_seen < peers_.parted.size(); ++absences.partings_seen) {
+    const int peer = peers_.parted[absences.partings_seen];
+    if (absences.counted.contains(peer) || std::ranges::count(*channel.opened->members, peer) == 0) continue;
+    absences.first_missing = 0;
+    absences.missing_peer = peer;
+  }
 }
 
 void Shutdown::check_members(ChannelState& channel) {
@@ -60,6 +83,7 @@ void Shutdown::check_members(ChannelState& channel) {
       outbox_.post(peer, wire::CountQuestion{channel.id});
     }
   }
+  count_parted(channel);
   if (channel.absences.first_missing >= channel.collectives.submitted || channel.dooms(channel.absences.first_missing))
     return;
   if (const Request* request = collectives_.find(channel.id, channel.absences.first_missing)) {
@@ -83,16 +107,16 @@ void Shutdown::poll(bool disputes_pending) {
   }
   if (!peers_.leaving) return;
 
-  using Stage = Termination::Stage;
-  if (termination_.stage() == Stage::working && peers_.all_came && lifecycle_.pending == 0 && !disputes_pending)
-    termination_.finish();
+  using Stage = Ending::Stage;
+  if (ending_.stage() == Stage::working && peers_.all_came && lifecycle_.pending == 0 && !disputes_pending)
+    ending_.finish();
   const Time waited = context_.now - peers_.left_at;
-  if (!reported_ && termination_.stage() < Stage::draining && waited >= context_.config.report_after) {
+  if (!reported_ && ending_.stage() < Stage::draining && waited >= context_.config.report_after) {
     reported_ = true;
     context_.log.write(LogLevel::warning, "shutdown has waited " + seconds(waited) + " for " + what_it_waits_for());
   }
   // A ping is left out of the final count, and may be left on the wire, so that step gets the whole time again.
-  if (!over() && context_.now - std::max(peers_.left_at, termination_.closed_at()) >= context_.config.timeout) {
+  if (!over() && context_.now - std::max(peers_.left_at, ending_.closed_at()) >= context_.config.timeout) {
     need_answers();
   } else {
     needs_.assign({});
@@ -120,9 +144,8 @@ void Shutdown::drop_untaken() {
 
 /// A rank that has been told the end answers no more. Only those that this one waits for are sure not to have been.
 void Shutdown::need_answers() {
-  std::vector<int> ranks = termination_.awaited();
-  if (termination_.stage() == Termination::Stage::working)
-    ranks.insert(ranks.end(), peers_.met.begin(), peers_.met.end());
+  std::vector<int> ranks = ending_.awaited();
+  if (ending_.stage() == Ending::Stage::working) ranks.insert(ranks.end(), peers_.met.begin(), peers_.met.end());
   needs_.assign(ranks);
 }
 
@@ -135,10 +158,16 @@ std::vector<int> Shutdown::stayers() const {
 }
 
 std::string Shutdown::what_it_waits_for() const {
-  if (const std::vector<int> ranks = stayers(); !ranks.empty()) return rank_list(ranks) + " to shut down too";
-  if (termination_.stage() == Termination::Stage::working)
-    return rank_list({context_.rank}) + " to finish what is pending";
-  return rank_list(termination_.awaited()) + " to finish what is pending, or a rank that it waits for";
+  if (const std::vector<int> ranks = stayers(); !context_.joined && !ranks.empty())
+    return rank_list(ranks) + " to shut down too";
+  if (context_.joined && lifecycle_.pending == 0) {
+    std::vector<int> silent = ending_.awaited();
+    if (!peers_.all_came)
+      std::erase_if(silent, [this](int peer) { return peers_.presence[peer] != Presence::present; });
+    if (!silent.empty()) return rank_list(silent) + " to take note that this rank leaves";
+  }
+  if (ending_.stage() == Ending::Stage::working) return rank_list({context_.rank}) + " to finish what is pending";
+  return rank_list(ending_.awaited()) + " to finish what is pending, or a rank that it waits for";
 }
 
 }  // namespace towline

@@ -1,34 +1,28 @@
 #pragma once
 
 #include "progress/membership/liveness.hpp"
+#include "progress/shutdown/ending.hpp"
 
 namespace towline {
 
-/// The end of shutdown, over the world's tree. Once every rank is done, all stop sending, and add up the envelopes that
-/// they have sent and heard. They do that again until the two sums meet: nothing is in flight then.
+/// The end of shutdown in an MPI world, over the world's tree. Once every rank is done, all stop sending, and add up
+/// the envelopes that they have sent and heard. They do that again until the two sums meet: nothing is in flight then.
 ///
 /// Lost ranks are left out of the tree and the sums. With each loss it starts again, and ignores the words of ranks
 /// that have yet to hear of it.
-class Termination {
+class Termination final : public Ending {
  public:
-  enum class Stage : std::uint8_t { working, done, draining, over };
-
   Termination(const Context& context, Peers& peers, Outbox& outbox, Liveness& liveness)
       : context_(context), peers_(peers), outbox_(outbox), liveness_(liveness) {}
 
-  /// Nothing is pending on this rank, which has left.
-  void finish();
+  void finish() override;
   void handle(int peer, const wire::Done& done);
   void handle(int peer, const wire::Drain& drain);
   void handle(int peer, const wire::Balance& balance);
   void handle(int peer, wire::Bye bye);
-  void review_losses();
-
-  [[nodiscard]] Stage stage() const { return stage_; }
-  /// When this rank stopped sending, or zero.
-  [[nodiscard]] Time closed_at() const { return closed_at_; }
+  void review_losses() override;
   /// The children that have yet to report, or else the parent.
-  [[nodiscard]] std::vector<int> awaited() const;
+  [[nodiscard]] std::vector<int> awaited() const override;
 
  private:
   [[nodiscard]] int parent_of(int rank) const;
@@ -45,8 +39,6 @@ class Termination {
   int root_ = 0;
   std::vector<int> children_ = context_.tree.children(context_.rank, context_.size);
   std::set<int> working_children_{children_.begin(), children_.end()};
-  Stage stage_ = Stage::working;
-  Time closed_at_{};
   Queries<std::uint64_t> balances_{context_, peers_, outbox_};  ///< Adds up the children's. Its one subject is 0.
   wire::QueryId parents_query_;
 };

@@ -44,6 +44,12 @@ class Chunks : Foundation {
   /// Closes an incoming transfer if it is complete, or stopped with no chunk left.
   void settle(Transfer& transfer);
   [[nodiscard]] bool on_the_wire() const { return on_the_wire_ > 0; }
+  /// Whether a chunk has been pulled from the peer, or is about to be.
+  [[nodiscard]] bool expects_from(int peer) const {
+    const auto in_use = [](const Lane& lane) { return lane.chunks > 0 || lane.busy; };
+    const auto gpu_lane = gpu_lanes_.find(peer);
+    return in_use(lanes_[peer]) || (gpu_lane != gpu_lanes_.end() && in_use(gpu_lane->second));
+  }
 
  private:
   struct Lane;

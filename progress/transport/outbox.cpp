@@ -23,6 +23,8 @@ std::size_t Outbox::packet_bytes(const Config& config) {
 std::size_t Outbox::stranded() const {
   std::size_t packets = 0;
   for (const auto& [peer, evidence] : peers_.lost) packets += lines_[peer].packets;
+  if (!closed_) return packets;
+  for (const int peer : peers_.parted) packets += peers_.has_parted(peer) ? lines_[peer].packets : 0;
   return packets;
 }
 

@@ -26,7 +26,7 @@ class Outbox {
   /// Copies the envelope. It leaves at the next `flush`, after those that were posted before it.
   template <class Envelope>
   void post(int peer, const Envelope& envelope) {
-    if (peers_.is_lost(peer) || (closed_ && !wire::OutlastsDrain<Envelope>)) return;
+    if (peers_.is_gone(peer) || (closed_ && !wire::OutlastsDrain<Envelope>)) return;
     if (!closed_) ++peers_.balance[peer];
     if (wire::IntroducesSender<Envelope>) peers_.meet(peer);
     wire::write(envelope, append(peer, wire::write(envelope, nullptr)), !closed_);
@@ -46,8 +46,8 @@ class Outbox {
   /// What is posted from now on is dropped, unless it outlasts the drain.
   void close() { closed_ = true; }
   [[nodiscard]] bool closed() const { return closed_; }
-  /// Whether all has left, but for what a lost peer may never take.
-  [[nodiscard]] bool idle() const { return packets_ == 0 || (!peers_.lost.empty() && packets_ == stranded()); }
+  /// Whether all has left, but for what a lost peer may never take, or once it is closed, one that has parted.
+  [[nodiscard]] bool idle() const { return packets_ == 0 || packets_ == stranded(); }
 
  private:
   struct Packet final : Completion {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,8 @@ enum class Presence : std::uint8_t {
   present,
   flushed,  ///< It stays, and knows that this rank has left.
   left,
-  lost,  ///< Nothing more is read from it or sent to it. Only `Liveness` says so.
+  parted,  ///< One of the two has left a joined world for good, and the other has let it go. Nothing more is sent.
+  lost,    ///< Nothing more is read from it or sent to it. Only `Liveness` says so.
 };
 
 /// What this rank has heard from each world rank, itself included.
@@ -35,8 +37,11 @@ struct Peers {
     return true;
   }
 
-  [[nodiscard]] bool has_left(int peer) const { return presence[peer] == Presence::left; }
+  [[nodiscard]] bool has_left(int peer) const { return presence[peer] == Presence::left || has_parted(peer); }
+  [[nodiscard]] bool has_parted(int peer) const { return presence[peer] == Presence::parted; }
   [[nodiscard]] bool is_lost(int peer) const { return presence[peer] == Presence::lost; }
+  /// Whether it will answer no more.
+  [[nodiscard]] bool is_gone(int peer) const { return presence[peer] >= Presence::parted; }
   [[nodiscard]] bool heard_since(int peer, Time moment) const { return last_heard[peer] > moment; }
 
   const int rank;  ///< This one's.
@@ -44,12 +49,15 @@ struct Peers {
   std::vector<Presence> presence;
   std::vector<int> met;                ///< All but the strangers, oldest first.
   std::map<int, std::string> lost;     ///< Each with the sentence that says why.
+  std::set<int> dead;                  ///< Those of the lost whose processes are known to have ended.
+  std::vector<int> parted;             ///< Oldest first.
   std::map<int, int> needed;           ///< The live peers that are in some `Needs`, each with how many.
   bool self_lost = false;              ///< This rank is the lost one, so to it all the others are.
   std::vector<std::uint64_t> balance;  ///< The envelopes sent to each less those heard from it, modulo 2^64.
   Time left_at{};
-  bool leaving = false;   ///< This rank is, ahead of what it has heard from itself.
-  bool all_came = false;  ///< This rank has left, and has from all it has met every message whose send can succeed.
+  bool leaving = false;    ///< This rank is, ahead of what it has heard from itself.
+  bool departing = false;  ///< It has said its last words to a joined world.
+  bool all_came = false;   ///< This rank has left, and has from all it has met every message whose send can succeed.
 };
 
 }  // namespace towline

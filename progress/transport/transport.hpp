@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <span>
 
@@ -16,14 +17,23 @@ class Completion {
   ~Completion() = default;
 };
 
-/// Carries bytes between world ranks: MPI, shared memory, or the simulation in the tests. Completions come from `poll`
-/// alone.
+/// What the kernel has shown of a peer that can no longer be reached.
+enum class Breakage : std::uint8_t {
+  died,
+  unreachable,  ///< Its host has not answered for `Config::lost_after`.
+  cut,          ///< It lives, but a connection has broken, and may have lost bytes.
+};
+
+/// Carries bytes between world ranks: MPI, TCP, shared memory, or the simulation in the tests. Completions come from
+/// `poll` alone.
 class Transport {
  public:
   /// Where `poll` hands what has arrived.
   struct Listener {
     std::function<void(int peer, std::span<const std::byte> packet)> on_packet{};
     std::function<void(int peer)> on_expulsion{};
+    /// It comes after all the packets from that peer that have reached this host.
+    std::function<void(int peer, Breakage breakage)> on_breakage{};
   };
 
   /// The start of each packet is left for the transport to write, and is not delivered.
@@ -39,11 +49,13 @@ class Transport {
   /// Into the receive that `peer` posts on `tag`, which is at least as large.
   virtual void send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) = 0;
   virtual void receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) = 0;
-  /// The peer is lost. From now on its chunks, in both directions, complete empty and without its help, as far as the
-  /// medium lets go of them. Packets still travel, so that it can be told.
+  /// The peer is lost, or has left for good. From now on its chunks, in both directions, complete empty and without its
+  /// help, as far as the medium lets go of them. Packets still travel, so that it can be told.
   virtual void disconnect(int peer) = 0;
   /// Tells a lost peer so, after the packets that have left, in case the one that says it never can.
   virtual void expel(int /*peer*/) {}
+  /// Makes sure that a `Breakage` would be seen, though nothing is sent to the peer.
+  virtual void watch(int /*peer*/) {}
   /// Whether the peer seems to be reached by TCP. It affects only speed.
   [[nodiscard]] virtual bool over_tcp(int peer) const = 0;
   /// Returns whether anything arrived or completed.

@@ -163,7 +163,8 @@ struct Lost {
   static constexpr bool outlasts_drain = true;
   std::int32_t world_rank = 0;
   std::string_view evidence{};
-  void fields(auto& visit) { visit(world_rank, evidence); }
+  bool died = false;
+  void fields(auto& visit) { visit(world_rank, evidence, died); }
 };
 
 // Closing a channel and leaving, in shutdown/closing.hpp and shutdown/shutdown.cpp.
@@ -172,7 +173,8 @@ struct Lost {
 struct Close {
   std::uint64_t channel = 0;
   std::uint64_t submitted = 0;
-  void fields(auto& visit) { visit(channel, submitted); }
+  std::uint64_t succeeded = 0;
+  void fields(auto& visit) { visit(channel, submitted, succeeded); }
 };
 
 /// Only introduces its sender.
@@ -197,10 +199,27 @@ struct CountQuestion {
 struct Count {
   std::uint64_t channel = 0;
   std::uint64_t submitted = 0;
-  void fields(auto& visit) { visit(channel, submitted); }
+  std::uint64_t succeeded = 0;
+  void fields(auto& visit) { visit(channel, submitted, succeeded); }
 };
 
-// The end of shutdown, along the world's tree, in shutdown/termination.cpp. `losses` counts the ranks known to be lost.
+// Leaving a joined world for good, in shutdown/departure.cpp.
+
+/// The report that the sender has picked for the channel. Whoever picks one after it must pick the same.
+struct LastVerdict {
+  std::uint64_t channel = 0;
+  Failure failure{};
+  void fields(auto& visit) { visit(channel, failure); }
+};
+
+/// Nothing is pending on the sender, which has given its `Count` for every channel that it has used.
+struct Depart {};
+
+/// Answers a `Depart`: the sender has all that it needs of that rank, and sends it nothing more.
+struct Release {};
+
+// The end of shutdown in an MPI world, along the world's tree, in shutdown/termination.cpp. `losses` counts the ranks
+// known to be lost.
 
 /// To the parent: nothing is pending in this subtree.
 struct Done {

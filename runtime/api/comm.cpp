@@ -56,7 +56,7 @@ Comm Comm::node() const {
 void Comm::abort(std::string_view reason) const {
   constexpr std::size_t max_reason_bytes = 1024;
   Channel& channel = Access::channel(*this);
-  refuse_forked_child();
+  core_->origin().require_own();
   if (!channel.closed) core_->tell(Kind::abort, channel, head_of(reason, max_reason_bytes));
 }
 

@@ -23,7 +23,7 @@ Runtime mpi::start(MPI_Comm communicator, const Config& config) {
 }
 
 Runtime::~Runtime() {
-  if (core_ && !in_forked_child()) core_->shutdown();
+  if (core_ && !core_->origin().inherited()) core_->shutdown();
 }
 
 Comm Runtime::world() const& {
@@ -55,7 +55,7 @@ std::vector<int> Runtime::lost() const {
 }
 
 void Runtime::shutdown() {
-  refuse_forked_child();
+  if (core_) core_->origin().require_own();
   if (pool::on_pool_thread() || runs_an_engine()) {
     throw Error(Errc::invalid_argument, "shutdown cannot be called from a continuation, since it waits for them");
   }

@@ -26,7 +26,7 @@ bool at_limit(Core& core) {
 
 Reference submit_call(Core& core, Channel& channel, const Call& call, const Options& options,
                       const std::function<int(void*)>* function) {
-  refuse_forked_child();
+  core.origin().require_own();
   exit_hook::arm();
   const Config& config = core.config();
   std::unique_ptr<Request> request(Request::make(call.kind));
@@ -78,6 +78,8 @@ Reference Comm::enqueue(const Call& call, const Options& options) const {
 Future<void> mpi::submit(const Comm& comm, std::function<int(MPI_Request*)> call, const Options& options) {
   Channel& channel = Access::channel(comm);
   if (!call) throw Error(Errc::invalid_argument, "mpi::submit: the call is empty");
+  if (Access::core(comm).joined())
+    throw Error(Errc::invalid_argument, "mpi::submit: this channel is of a joined world, which does not use MPI");
   auto erased = std::make_shared<const std::function<int(void*)>>(
       [call = std::move(call)](void* request) { return call(static_cast<MPI_Request*>(request)); });
   Future<void> done(submit_call(Access::core(comm), channel, {.kind = detail::Kind::mpi_call}, options, erased.get()));

@@ -148,10 +148,7 @@ struct Pool : SharedByLanes {
 };
 
 /// Never destroyed: its threads are detached, and may run until the process ends.
-Pool& instance() {
-  static auto* const pool = new Pool;
-  return *pool;
-}
+Pool& instance() { return of_this_process<Pool>(); }
 
 void change_blocked(int change) {
   blocked.store(change > 0, std::memory_order_relaxed);

@@ -51,7 +51,7 @@ void start(Task* newest_first) {
 }  // namespace
 
 bool State::wait(std::chrono::nanoseconds limit) {
-  refuse_forked_child();
+  if (is_inherited(*this)) refuse_forked_child();
   if (limit <= Time::zero()) return ready();
   if (runs_an_engine()) throw Error(Errc::invalid_argument, "code on the progress thread cannot wait for a future");
 

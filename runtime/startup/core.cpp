@@ -8,6 +8,7 @@
 #include "progress/base/utf8.hpp"
 #include "progress/reporting/trace.hpp"
 #include "runtime/futures/pool.hpp"
+#include "runtime/startup/mpi_bootstrap.hpp"
 #include "runtime/startup/process.hpp"
 #include "runtime/startup/settings.hpp"
 
@@ -16,17 +17,21 @@ namespace {
 
 constexpr std::size_t max_name_bytes = 1024;
 
-std::shared_ptr<Channel> world_of(MPI_Comm communicator) {
-  auto members = std::make_shared<std::vector<int>>(size_of(communicator));
+std::shared_ptr<Channel> world_of(const Bootstrap& bootstrap) {
+  auto members = std::make_shared<std::vector<int>>(bootstrap.size);
   std::iota(members->begin(), members->end(), 0);
-  return std::make_shared<Channel>(0, "world", std::move(members), rank_in(communicator));
+  return std::make_shared<Channel>(0, "world", std::move(members), bootstrap.rank);
 }
 
 Config prepare(const Config& config) {
+  Config resolved = resolve(config);
+  Trace::prepare(resolved.trace);
+  return resolved;
+}
+
+Config prepare_for_mpi(const Config& config) {
   try {
-    Config resolved = resolve(config);
-    Trace::prepare(resolved.trace);
-    return resolved;
+    return prepare(config);
   } catch (const Error&) {
     // Open MPI 5's mpirun can hang if one rank exits while the others are still connecting to it.
     if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) process::start_mpi({}, false);
@@ -34,15 +39,12 @@ Config prepare(const Config& config) {
   }
 }
 
-/// The runtimes that have shut down, and still hold messages. Never destroyed, since it is needed during exit.
+/// The runtimes that have shut down, and still hold messages.
 struct Lingering {
   std::mutex mutex;
   std::vector<std::weak_ptr<Core>> cores;
 };
-Lingering& lingering() {
-  static auto* const instance = new Lingering;
-  return *instance;
-}
+Lingering& lingering() { return of_this_process<Lingering>(); }
 
 /// For handles that are never dropped. It runs after the program's statics are gone: one may have joined a listener,
 /// and the log's sink may have used another.
@@ -60,28 +62,46 @@ Lingering& lingering() {
 }  // namespace
 
 std::shared_ptr<Core> Core::start(const Config& config, std::optional<MPI_Comm> communicator) {
-  refuse_forked_child();
-  Config resolved = prepare(config);
+  if (forks_so_far > 0 && process::has_used_mpi()) refuse_forked_child();
+  stop_being_forked_child();
+  Config resolved = prepare_for_mpi(config);
   process::start_mpi(resolved, !communicator);
+  auto bootstrap = std::make_unique<MpiBootstrap>(communicator.value_or(MPI_COMM_WORLD), resolved);
+  return make(std::move(resolved), std::move(bootstrap));
+}
+
+std::shared_ptr<Core> Core::join(const Config& config,
+                                 const std::function<std::unique_ptr<Bootstrap>(const Config&)>& meet) {
+  stop_being_forked_child();
+  Config resolved = prepare(config);
+  resolved.cuda_direct = false;  // It hands device pointers to MPI, and the process may have a world of that kind too.
+  process::watch_for_exit();
+  std::unique_ptr<Bootstrap> bootstrap = meet(resolved);
+  return make(std::move(resolved), std::move(bootstrap));
+}
+
+std::shared_ptr<Core> Core::make(Config config, std::unique_ptr<Bootstrap> bootstrap) {
   // A forked child must leave alone the thread, the locks and the GPUs that it has only a picture of.
-  std::shared_ptr<Core> core(new Core(std::move(resolved), communicator.value_or(MPI_COMM_WORLD)), [](Core* last) {
-    if (!in_forked_child()) delete last;
+  std::shared_ptr<Core> core(new Core(std::move(config), std::move(bootstrap)), [](Core* last) {
+    if (!last->origin_.inherited()) delete last;
   });
   process::add(core);
   return core;
 }
 
-Core::Core(Config config, MPI_Comm communicator)
-    : config_(std::move(config)),
-      log_(rank_in(communicator), config_.log_level),
-      communicator_(std::in_place, communicator, config_, log_),
-      neighbours_(agreed_communicator(), config_, Gpus::has_driver(config_)),
+Core::Core(Config config, std::unique_ptr<Bootstrap> bootstrap)
+    : joined_(bootstrap->joined),
+      config_(std::move(config)),
+      log_(bootstrap->rank, config_.log_level),
+      bootstrap_(std::move(bootstrap)),
+      neighbours_(agreed_bootstrap(), config_, Gpus::has_driver(config_)),
       gpus_(config_, log_, neighbours_.gpu_slots()),
       inbox_(config_.queue_capacity),
-      world_(channels_[0] = world_of(communicator)),
+      world_(channels_[0] = world_of(*bootstrap_)),
       thread_(config_,
-              {.communicator = communicator_->handle(),
+              {.make_transport = std::bind_front(&Bootstrap::make_transport, bootstrap_.get()),
                .rank = world_->rank,
+               .joined = joined_,
                .hosts = neighbours_.hosts(),
                .processes = neighbours_.processes(),
                .node = neighbours_.node(),
@@ -96,14 +116,14 @@ Core::Core(Config config, MPI_Comm communicator)
   if (config_.log_level <= LogLevel::info) log_.write(LogLevel::info, "paths: " + neighbours_.summary());
 }
 
-MPI_Comm Core::agreed_communicator() {
-  compare_settings(communicator_->handle(), config_);
-  return communicator_->handle();
+Bootstrap& Core::agreed_bootstrap() {
+  compare_settings(*bootstrap_, config_);
+  return *bootstrap_;
 }
 
 std::shared_ptr<Channel> Core::open_channel(const Channel& parent, std::string_view name, std::string_view title,
                                             std::shared_ptr<const std::vector<int>> members, int rank) {
-  refuse_forked_child();
+  origin_.require_own();
   if (name.size() > max_name_bytes) {
     throw Error(Errc::limit,
                 fmt::format("the channel name has {} bytes, and the limit is {}", name.size(), max_name_bytes));
@@ -136,7 +156,7 @@ std::shared_ptr<Channel> Core::open_channel(const Channel& parent, std::string_v
 }
 
 void Core::close_channel(Channel& channel) {
-  refuse_forked_child();
+  origin_.require_own();
   {
     const std::lock_guard lock(channels_mutex_);
     if (channel.closed.exchange(true)) return;
@@ -150,7 +170,7 @@ void Core::close_channel(Channel& channel) {
 /// through the inbox.
 void Core::release(Channel* channel) {
   if (!channel->closed) return delete channel;
-  if (in_forked_child() || tell(Kind::forget, *channel)) return;
+  if (origin_.inherited() || tell(Kind::forget, *channel)) return;
   const std::lock_guard lock(channels_mutex_);
   closed_late_.emplace_back(channel);
 }
@@ -166,7 +186,7 @@ bool Core::tell(Kind kind, Channel& channel, std::string_view text) {
 }
 
 bool Core::inspect(const std::function<void(const EngineStatus&)>& look) {
-  refuse_forked_child();
+  origin_.require_own();
   if (runs_an_engine()) throw Error(Errc::invalid_argument, "code on the progress thread cannot inspect a runtime");
   Request* request = Request::make(Kind::inspect);
   static_cast<Command*>(request)->look = &look;
@@ -185,7 +205,7 @@ void Core::stop_lingering() {
 void Core::shutdown() {
   if (abandoned_) return;
   std::unique_lock lock(shutdown_mutex_);
-  if (!communicator_) return;
+  if (!bootstrap_) return;
   close();
   if (thread_.wait_for_shutdown()) {
     lingers_ = true;
@@ -195,11 +215,8 @@ void Core::shutdown() {
   }
   status_.reset();
   neighbours_.unmap();
-  if (!thread_.last_status().lost.empty()) {
-    communicator_->leak();
-    process::note_lost_rank(config_.abort_after);
-  }
-  communicator_.reset();
+  if (!thread_.last_status().lost.empty()) bootstrap_->note_lost_rank();
+  bootstrap_.reset();
   lock.unlock();
 
   // Continuations often refer to what the caller is about to destroy. With another runtime alive, some may be its own.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mpi.h>
+
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -7,13 +9,13 @@
 #include <shared_mutex>
 #include <unordered_map>
 
-#include <towline/runtime.hpp>
+#include <towline/join.hpp>
 
 #include "progress/device/cuda/gpus.hpp"
 #include "progress/progress_thread.hpp"
 #include "progress/reporting/status.hpp"
 #include "runtime/futures/pool.hpp"
-#include "runtime/startup/handshake.hpp"
+#include "runtime/startup/bootstrap.hpp"
 #include "runtime/startup/neighbours.hpp"
 #include "runtime/startup/status_server.hpp"
 
@@ -24,11 +26,16 @@ class Core : public std::enable_shared_from_this<Core> {
  public:
   /// With no communicator, it takes the world, and starts MPI if need be.
   static std::shared_ptr<Core> start(const Config& config, std::optional<MPI_Comm> communicator);
-  Core(Config config, MPI_Comm communicator);
+  /// `meet` gets the settings in force.
+  static std::shared_ptr<Core> join(const Config& config,
+                                    const std::function<std::unique_ptr<Bootstrap>(const Config&)>& meet);
+  Core(Config config, std::unique_ptr<Bootstrap> bootstrap);
   Core(const Core&) = delete;
   Core& operator=(const Core&) = delete;
   ~Core() { stop_lingering(); }
 
+  [[nodiscard]] const Origin& origin() const { return origin_; }
+  [[nodiscard]] bool joined() const { return joined_; }
   [[nodiscard]] const Config& config() const { return config_; }
   [[nodiscard]] const std::shared_ptr<Channel>& world() const { return world_; }
   /// The channel of this name under `parent`, which reports call `title`. `members` are world ranks, and `rank` is this
@@ -48,7 +55,7 @@ class Core : public std::enable_shared_from_this<Core> {
 
   /// Begins shutdown.
   void close() { inbox_.close(); }
-  /// Returns once every rank has left.
+  /// Returns once every rank has left, or in a joined world, has let this one go.
   void shutdown();
   /// After shutdown: nobody will take the messages that are left.
   void stop_lingering();
@@ -60,13 +67,16 @@ class Core : public std::enable_shared_from_this<Core> {
   }
 
  private:
-  MPI_Comm agreed_communicator();
+  static std::shared_ptr<Core> make(Config config, std::unique_ptr<Bootstrap> bootstrap);
+  Bootstrap& agreed_bootstrap();
   void release(Channel* channel);
 
+  const Origin origin_;
+  const bool joined_;
   const Config config_;
   const Log log_;
   const pool::Reservation pool_threads_;
-  std::optional<Communicator> communicator_;  ///< Empty after shutdown.
+  std::unique_ptr<Bootstrap> bootstrap_;  ///< Null after shutdown.
   Neighbours neighbours_;
   Gpus gpus_;
   Inbox inbox_;
@@ -95,6 +105,7 @@ struct Access {
     if (!comm.core_) throw Error(Errc::invalid_argument, "this Comm is empty: it was never set, or was moved");
     return *comm.channel_;
   }
+  static tcp::Port& port(Endpoint& endpoint) { return *endpoint.port_; }
   static Core& core(const Comm& comm) { return *comm.core_; }
 };
 

@@ -9,7 +9,7 @@
 
 #include "progress/base/text.hpp"
 #include "progress/transport/mpi/check.hpp"
-#include "runtime/startup/handshake.hpp"
+#include "runtime/startup/mpi_bootstrap.hpp"
 
 namespace towline::launch {
 namespace {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <mpi.h>
-
 #include <deque>
 #include <vector>
 
@@ -10,15 +8,17 @@
 #include "progress/base/process_id.hpp"
 #include "progress/base/shared_memory.hpp"
 #include "progress/transport/shm/segment.hpp"
+#include "runtime/startup/bootstrap.hpp"
+#include "runtime/startup/neighbour_socket.hpp"
 
 namespace towline {
 
 /// Finds the ranks that can share memory with this one, and maps their segments. Two ranks use them only if each has
-/// mapped the other's: any other pair stays on MPI.
+/// mapped the other's: any other pair stays on MPI or TCP.
 class Neighbours {
  public:
-  /// A collective call.
-  Neighbours(MPI_Comm communicator, const Config& config, bool has_gpu);
+  /// A collective call, and the last of start-up.
+  Neighbours(Bootstrap& bootstrap, const Config& config, bool has_gpu);
 
   [[nodiscard]] const shm::Node& node() const { return node_; }
   /// For each rank, the first that has its host name.
@@ -34,12 +34,23 @@ class Neighbours {
   /// The slots for GPUs, in this rank's segment and in those of the peers that it shares memory with.
   [[nodiscard]] std::vector<SharedRange> gpu_slots() const;
   /// Call it after shutdown.
-  void unmap() { mapped_.reset(); }
+  void unmap() {
+    mapped_.reset();
+    doorbell_events_.clear();
+  }
 
  private:
-  /// Why a pair of ranks falls back to MPI. It is false if they share memory.
+  /// Why a pair of ranks falls back to MPI or TCP. It is false if they share memory.
   struct Fallback {
-    enum class Reason : std::uint8_t { none, other_host, turned_off, direct_mode, cannot_make, cannot_map };
+    enum class Reason : std::uint8_t {
+      none,
+      other_host,
+      turned_off,
+      direct_mode,
+      cannot_make,
+      cannot_connect,
+      cannot_map
+    };
 
     explicit operator bool() const { return reason != Reason::none; }
     [[nodiscard]] std::string text() const;
@@ -49,17 +60,34 @@ class Neighbours {
     int error = 0;  ///< An `errno`.
   };
 
-  void find_members(MPI_Comm communicator, const Config& config, bool has_gpu);
-  void map_members(MPI_Comm communicator);
+  /// What a rank tells all the others of itself.
+  struct RankInfo;
+
+  std::vector<RankInfo> exchange_infos(Bootstrap& bootstrap, const Config& config, bool has_gpu);
+  void find_members(const std::vector<RankInfo>& all);
+  void make_own_memory();
+  void connect_members(Bootstrap& bootstrap, const std::vector<RankInfo>& all);
+  void map_member(shm::Node::Member& member, Time patience);
+  /// Returns 0 or an `errno`.
+  int map_passed(shm::Node::Member& member, Time patience);
+  /// For all the pairs on this node that had no other reason.
+  void fall_back(const Fallback& fallback);
 
   int rank_;
+  bool joined_;
   std::uint64_t job_ = 0;
   bool oversubscribed_ = false;
   std::vector<int> hosts_;
   std::vector<ProcessId> processes_;
   std::vector<Fallback> fallbacks_;  ///< By rank.
   std::shared_ptr<std::deque<SharedMemory>> mapped_ = std::make_shared<std::deque<SharedMemory>>();
+  std::vector<PrivateDescriptor> doorbell_events_;  ///< The neighbours', in a joined world.
   shm::Node node_;
+
+  // Only while it starts.
+  PrivateDescriptor listener_;
+  std::vector<int> own_descriptors_;
+  std::map<int, PrivateDescriptor> sockets_;  ///< By rank.
 };
 
 }  // namespace towline

@@ -16,8 +16,8 @@
 #include "progress/transport/mpi/check.hpp"
 #include "runtime/futures/pool.hpp"
 #include "runtime/startup/core.hpp"
-#include "runtime/startup/handshake.hpp"
 #include "runtime/startup/launch.hpp"
+#include "runtime/startup/mpi_bootstrap.hpp"
 
 namespace towline::process {
 namespace {
@@ -25,25 +25,21 @@ namespace {
 struct Shared {
   std::mutex mutex;
   std::vector<std::shared_ptr<detail::Core>> cores;
-  bool handlers_registered = false;
   bool started_mpi = false;
   std::optional<Time> finalize_limit;  ///< Set once a rank is lost.
   std::atomic_flag exit_watched;       ///< Publishes nothing.
 };
 
-/// Never destroyed, since it is needed during exit.
-Shared& shared() {
-  static auto* const instance = new Shared;
-  return *instance;
-}
+Shared& shared() { return of_this_process<Shared>(); }
+
+constinit std::atomic<bool> used_mpi{false};  ///< Publishes nothing.
 
 std::vector<std::shared_ptr<detail::Core>> live_cores() {
   const std::lock_guard lock(shared().mutex);
   return shared().cores;
 }
 
-void shut_all_down() {
-  const auto cores = live_cores();
+void shut_down(const std::vector<std::shared_ptr<detail::Core>>& cores) {
   // Every runtime is closed before any is waited for, so the order in which ranks made them does not matter.
   for (const auto& core : cores) core->close();
   for (const auto& core : cores) core->shutdown();
@@ -62,7 +58,9 @@ std::optional<Time> finalize_limit() {
 
 /// MPI calls this first thing in MPI_Finalize.
 int at_finalize(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*extra*/) {
-  shut_all_down();
+  auto on_mpi = live_cores();
+  std::erase_if(on_mpi, [](const auto& core) { return core->joined(); });
+  shut_down(on_mpi);
   if (finalize_limit()) std::fputs("[towline] warning: MPI_Finalize waits for every rank, and one is lost\n", stderr);
   return MPI_SUCCESS;
 }
@@ -124,7 +122,7 @@ void as_exit_begins(int status, void* /*unused*/) {
   try {
     std::thread(watch_exit, status, clean, clock, std::cref(pool::Blocking::of_this_thread())).detach();
   } catch (const std::system_error&) {
-    if (clean) shut_all_down();
+    if (clean) shut_down(live_cores());
   }
 }
 
@@ -141,12 +139,12 @@ void before_cuda_exits(int status, void* /*unused*/) {
   const auto note_gpu_use = [&](const Request& request) { needed |= request.needs_gpu(); };
   for (const auto& core : live_cores())
     core->inspect([&](const EngineStatus& engine) { engine.channels.each_request(note_gpu_use); });
-  if (needed) shut_all_down();
+  if (needed) shut_down(live_cores());
 }
 
 void at_exit(int status, void* /*unused*/) {
   if (!exits_cleanly(status)) return as_exit_begins(status, nullptr);
-  shut_all_down();
+  shut_down(live_cores());
   try {
     if (shared().started_mpi && !finalized()) finalize_within(finalize_limit().value_or(never));
   } catch (const std::exception& error) {
@@ -177,15 +175,15 @@ void start_mpi(const Config& config, bool on_world) {
     state.started_mpi = true;
   }
 
-  if (!state.handlers_registered) {
+  if (!used_mpi) {
     int key = 0;
     check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, at_finalize, &key, nullptr), "MPI_Comm_create_keyval");
     check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr), "MPI_Comm_set_attr");
+    // It must run before the handlers that MPI has just registered, even if a joined world has registered it already.
     if (on_exit(at_exit, nullptr) != 0) throw std::bad_alloc();
-    exit_hook::handler = as_exit_begins;
-    state.handlers_registered = true;
+    used_mpi = true;
   }
-  exit_hook::arm();
+  watch_for_exit();
 
   int level = 0;
   check_mpi(MPI_Query_thread(&level), "MPI_Query_thread");
@@ -196,6 +194,16 @@ void start_mpi(const Config& config, bool on_world) {
   }
   launch::check_world(config, on_world);
   check_direct_mode(config);
+}
+
+bool has_used_mpi() { return used_mpi; }
+
+void watch_for_exit() {
+  watch_for_forks();
+  static const int registered = on_exit(at_exit, nullptr);
+  if (registered != 0) throw std::bad_alloc();
+  exit_hook::handler = as_exit_begins;
+  exit_hook::arm();
 }
 
 void watch_for_failing_exit() {

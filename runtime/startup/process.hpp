@@ -4,12 +4,18 @@
 
 #include <towline/runtime.hpp>
 
-// What all the runtimes of a process share: MPI's start and end. Runtimes that are still alive at exit, or when the
-// program calls MPI_Finalize, are shut down first.
+// What all the runtimes of a process share: MPI's start and end, and the exit. Runtimes that are still alive then are
+// shut down first, as are those on MPI when the program calls MPI_Finalize.
 namespace towline::process {
 
 /// Starts MPI unless the program has, and checks that it can do what `config` asks. Throws `launch`.
 void start_mpi(const Config& config, bool on_world);
+
+/// Whether this process, or one that it was forked from, has had a runtime on MPI.
+bool has_used_mpi();
+
+/// Registers the handlers that end the runtimes at exit.
+void watch_for_exit();
 
 /// Registers the handler for a failing `exit` on a thread that has never used the library. Call it after constructing a
 /// runtime: the handler then runs before a static runtime's destructor, which would wait for the other ranks.

@@ -21,18 +21,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Each kind of value knows how it is typed, shown and bounded. `parse` gets trimmed text, in lower case but for paths.
+// Each kind of value knows how it is typed, shown and bounded. `parse` gets trimmed text, in lower case but for
+// strings.
 
 struct Unit {
   std::initializer_list<std::string_view> names;
   double factor;
 };
-
-std::string_view trim(std::string_view text) {
-  constexpr std::string_view spaces = " \t\r\n";
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(spaces)));
-  return text.substr(0, text.find_last_not_of(spaces) + 1);
-}
 
 std::string lower_case(std::string text) {
   for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
@@ -182,6 +177,14 @@ struct Path {
   }
 };
 
+/// Whether it exists is found out when an `Endpoint` is made.
+struct Interface {
+  static std::string expected() { return "a network interface's name or address"; }
+  static bool allows(const std::string& /*value*/) { return true; }
+  static std::string show(const std::string& value) { return printable(value); }
+  static std::optional<std::string> parse(std::string_view text) { return std::string(text); }
+};
+
 int usable_cpus() {
   cpu_set_t cpus;
   return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
@@ -218,6 +221,7 @@ void each_setting(Settings& config, Visit visit) {
   visit("TOWLINE_LINK", config.link, Choice<LinkKind, 3>{{"auto", "tcp", "rdma"}});
   visit("TOWLINE_STATUS", config.status, Switch{});
   visit("TOWLINE_LOST_AFTER", config.lost_after, Duration{});
+  visit("TOWLINE_INTERFACE", config.interface, Interface{});
 }
 
 }  // namespace
@@ -232,7 +236,7 @@ Config resolve(Config config) {
       throw Error(Errc::invalid_argument, fmt::format("Config::{} ({}) is {}, but must be {}", member, name,
                                                       form.show(field), form.expected()));
     }
-    const auto value = form.parse(std::is_same_v<Form, Path> ? text : lower_case(text));
+    const auto value = form.parse(std::is_same_v<decltype(field), std::string&> ? text : lower_case(text));
     if (!value || !form.allows(*value)) {
       throw Error(Errc::invalid_argument,
                   fmt::format("{} is {}, but must be {}", name, quote(variable), form.expected()));

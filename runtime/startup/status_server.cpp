@@ -1,10 +1,7 @@
 #include "runtime/startup/status_server.hpp"
 
 #include <poll.h>
-#include <pthread.h>
 #include <sys/eventfd.h>
-
-#include <set>
 
 #include "progress/base/assert.hpp"
 
@@ -16,42 +13,16 @@ using namespace std::chrono_literals;
 constexpr std::size_t most_clients = 16;
 constexpr Time fresh_for = 250ms;
 
-/// The listening sockets. A forked child closes them, or their names would outlive its parent's runtime.
-struct Listeners {
-  std::mutex mutex;
-  std::set<int> open;
-};
-
-/// Never destroyed, since exit needs it.
-Listeners& listeners() {
-  static Listeners* const all = [] {
-    const auto close_all = [] {
-      for (const int listener : listeners().open) close(listener);
-      listeners().open.clear();
-      listeners().mutex.unlock();
-    };
-    if (pthread_atfork([] { listeners().mutex.lock(); }, [] { listeners().mutex.unlock(); }, close_all) != 0)
-      throw std::bad_alloc();
-    return new Listeners;
-  }();
-  return *all;
-}
-
 }  // namespace
 
 StatusServer::StatusServer(const StatusAddress& address, std::span<const ProcessId> processes, StatusDesk& desk,
                            const Log& log)
     : processes_(processes), desk_(desk) {
   try {
-    stop_ = Descriptor(eventfd(0, EFD_CLOEXEC));
-    check_system(stop_.get() >= 0);
-    {
-      const std::lock_guard lock(listeners().mutex);
-      Descriptor socket = open_status_socket();
-      check_system(socket.get() >= 0 && address.apply(bind, socket.get()) == 0 && listen(socket.get(), 128) == 0);
-      listener_ = std::move(socket);
-      listeners().open.insert(listener_.get());
-    }
+    stop_ = PrivateDescriptor([] { return eventfd(0, EFD_CLOEXEC); });
+    PrivateDescriptor socket([] { return open_status_socket().release(); });
+    check_system(address.apply(bind, socket.get()) == 0 && listen(socket.get(), 128) == 0);
+    listener_ = std::move(socket);
     thread_ = std::thread([this] { serve(); });
   } catch (const std::system_error& error) {
     log.write(LogLevel::warning, "towline-status cannot ask this rank: " + error.code().message());
@@ -65,9 +36,6 @@ StatusServer::~StatusServer() {
     TOWLINE_ASSERT(result == 0);
     thread_.join();
   }
-  const std::lock_guard lock(listeners().mutex);
-  listeners().open.erase(listener_.get());
-  listener_ = Descriptor();
 }
 
 void StatusServer::serve() {

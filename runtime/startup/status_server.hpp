@@ -34,9 +34,9 @@ class StatusServer {
 
   std::span<const ProcessId> processes_;
   StatusDesk& desk_;
-  Descriptor listener_;
+  PrivateDescriptor listener_;
   /// An eventfd that ends the thread. Shutting the listener down would not end its `poll` on every kernel.
-  Descriptor stop_;
+  PrivateDescriptor stop_;
   std::deque<Client> clients_;
   std::shared_ptr<const std::string> answer_;
   Time answered_at_{};

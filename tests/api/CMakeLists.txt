@@ -33,6 +33,12 @@ if(TOWLINE_SANITIZE MATCHES thread)
 endif()
 towline_add_test(api.mpi RANKS 3 COMMAND ${api} "${mpi_cases}"
   ENVIRONMENT ${towline_shared_mpi} TOWLINE_SHARED_MEMORY=false)
+set(joined_cases "~[mpi]~[settings]~[long]~[large]~[hosts]")
+towline_add_test(api.joined RANKS 3 COMMAND ${api} "${joined_cases}" ENVIRONMENT ${towline_shared_mpi} JOINED_WORLDS=1)
+towline_add_test(api.joined_tcp RANKS 3 COMMAND ${api} "${joined_cases}"
+  ENVIRONMENT ${towline_shared_mpi} JOINED_WORLDS=1 TOWLINE_SHARED_MEMORY=false)
+towline_add_test(api.joined_nodes RANKS 5 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-hosts a,b,a,b,a ${api} "[sweep]~[mpi]"
+  ENVIRONMENT ${towline_shared_mpi} JOINED_WORLDS=1 TOWLINE_CHUNK_BYTES=16KiB TOWLINE_SMALL_COLLECTIVE_BYTES=1KiB)
 # Two ranks share memory, beside one that has it off.
 towline_add_test(api.mixed RANKS 2 COMMAND ${api} "[sweep]" : -n 1 env TOWLINE_SHARED_MEMORY=false ${api} "[sweep]"
   ENVIRONMENT ${towline_shared_mpi})

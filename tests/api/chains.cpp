@@ -106,7 +106,7 @@ TEST_CASE("a promise is set once, and fails its future when it is dropped") {
   }
 }
 
-TEST_CASE("an operation keeps its place, and waits for what it follows", "[sweep]") {
+TEST_CASE("an operation keeps its place, and waits for what it follows", "[sweep][mpi]") {
   const Job job;
   Promise<int> computed;
   Promise<void> ready;

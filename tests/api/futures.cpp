@@ -414,7 +414,7 @@ TEST_CASE("a continuation that is attached in the instant of completion runs", "
   REQUIRE(when_all(continued).wait_for(patience));
 }
 
-TEST_CASE("user code and destructors run neither on the progress thread nor before the future is ready") {
+TEST_CASE("user code and destructors run neither on the progress thread nor before the future is ready", "[mpi]") {
   const Job job;
   const std::thread::id progress = progress_thread(job);
   REQUIRE(progress != std::this_thread::get_id());
@@ -444,7 +444,7 @@ TEST_CASE("user code and destructors run neither on the progress thread nor befo
   }
 }
 
-TEST_CASE("what a call to MPI captured is destroyed off the progress thread") {
+TEST_CASE("what a call to MPI captured is destroyed off the progress thread", "[mpi]") {
   const Job job;
   const std::thread::id progress = progress_thread(job);
   std::atomic<std::thread::id> released_on{};

@@ -8,7 +8,7 @@
 #include <thread>
 
 Job::Job(const towline::Config& wanted)
-    : runtime(wanted),
+    : runtime(start_world(wanted)),
       config(runtime.config()),
       world(runtime.world()),
       meeting(world.channel("meeting")),

@@ -8,6 +8,7 @@
 //   [long]          takes long on a machine with fewer cores than ranks
 //   [large]         needs gigabytes
 //   [hosts]         needs a rank on each of two hosts
+//   [mpi]           needs a world on MPI, where the others also run on joined ones
 //   [runtimes]      keeps two runtimes busy at once, which ThreadSanitizer cannot follow through plain MPI
 
 #include <chrono>
@@ -22,6 +23,7 @@
 
 #include "support/expect.hpp"
 #include "support/pattern.hpp"
+#include "support/world.hpp"
 
 using namespace std::chrono_literals;
 using towline::any_source;

@@ -72,7 +72,7 @@ TEST_CASE("the program's own MPI calls and Towline's traffic never meet") {
   REQUIRE(listening.cancel());
 }
 
-TEST_CASE("calls to MPI run in the order of submission, and reach ranks that use plain MPI") {
+TEST_CASE("calls to MPI run in the order of submission, and reach ranks that use plain MPI", "[mpi]") {
   constexpr int count = 40;
   const Job job;
   std::array<int, count> sums{};
@@ -94,7 +94,7 @@ TEST_CASE("calls to MPI run in the order of submission, and reach ranks that use
   for (int i = 0; i < count; ++i) REQUIRE(sums.at(i) == i * job.size);
 }
 
-TEST_CASE("a call to MPI that fails or throws fails only its own future") {
+TEST_CASE("a call to MPI that fails or throws fails only its own future", "[mpi]") {
   using towline::mpi::submit;
   const Job job;
   expect_failure(Errc::mpi, submit(job.world, [](MPI_Request*) { return MPI_ERR_COUNT; }), {"MPI_ERR_COUNT"});

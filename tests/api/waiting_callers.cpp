@@ -57,7 +57,7 @@ TEST_CASE("a waiter's floating-point modes change no bit of a sum, and stay its 
   }
 }
 
-TEST_CASE("a waiter runs neither continuations nor the program's MPI calls") {
+TEST_CASE("a waiter runs neither continuations nor the program's MPI calls", "[mpi]") {
   const Job job;
   std::set<std::thread::id> mpi_threads;
   for (int round = 0; round < 200; ++round) {

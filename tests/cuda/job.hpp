@@ -9,6 +9,7 @@
 
 #include "launches.hpp"
 #include "support/expect.hpp"
+#include "support/world.hpp"
 
 using namespace std::chrono_literals;
 using gpu::Array;
@@ -24,7 +25,7 @@ using towline::Op;
 
 /// A runtime for one test, with the ranks in a ring. A single rank is its own neighbour.
 struct Job {
-  explicit Job(const towline::Config& config = {}) : runtime(config) {}
+  explicit Job(const towline::Config& config = {}) : runtime(start_world(config)) {}
 
   /// A count of integers that fills this many chunks and a part of one more.
   [[nodiscard]] std::size_t chunks(std::size_t whole) const {

@@ -132,17 +132,21 @@ void no_dev_shm() {
   sum_in_shared_memory(Runtime());
 }
 
-/// The others can map rank 1's memory, but it cannot map theirs.
 void no_proc_on_one_rank() {
   if (start_mpi() == 1) cover("/proc", 0);
   const Runtime runtime;
   require(runtime.world().rank() != 1 || umount("/proc") == 0);
-  sum_without_rank_1(runtime);
+  sum_in_shared_memory(runtime);
 }
 
-/// Its launcher puts each rank in a container, where all have one process id and so find themselves at a peer's
-/// address.
-void containers() { sum_without_rank_1(Runtime()); }
+/// Its launcher puts each rank in a container, with users and process ids of its own.
+void containers() { sum_in_shared_memory(Runtime()); }
+
+/// Abstract sockets belong to a network namespace.
+void other_network() {
+  if (start_mpi() == 1) skip_unless(unshare(CLONE_NEWNET) == 0);
+  sum_without_rank_1(Runtime());
+}
 
 void two_runtimes() {
   {
@@ -262,6 +266,7 @@ int main(int argc, char** argv) {
                {"no_dev_shm", no_dev_shm},
                {"no_proc_on_one_rank", no_proc_on_one_rank},
                {"containers", containers},
+               {"other_network", other_network},
                {"two_runtimes", two_runtimes},
                {"one_of_two_jobs", one_of_two_jobs},
                {"child_has_no_segment", child_has_no_segment},

@@ -9,7 +9,8 @@ TEST_CASE("the progress thread does not sleep on a status question that came aft
   Parts parts({.max_sleep = 200ms});
   shm::ShmTransport transport(parts.context, parts.transport, {}, 0);
   StatusDesk desk;
-  Pacer pacer(parts.context.config, parts.inbox, transport, desk, {});
+  Sleeper sleeper;
+  Pacer pacer(parts.context.config, parts.inbox, transport, sleeper, desk, {});
   Activity idle{};
   idle.until_alarm = 1h;
 

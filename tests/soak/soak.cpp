@@ -16,6 +16,7 @@
 #include <towline/towline.hpp>
 
 #include "support/pattern.hpp"
+#include "support/world.hpp"
 
 namespace {
 
@@ -307,7 +308,7 @@ int main(int argc, char** argv) {
     std::fprintf(stderr, "usage: towline-soak seconds\n");
     return 2;
   }
-  Runtime runtime({.log_level = LogLevel::off});  // Channels fail here all the time.
+  Runtime runtime = start_world({.log_level = LogLevel::off});  // Channels fail here all the time.
   const Comm world = runtime.world();
   const auto start = Clock::now();
   std::vector<std::jthread> workers(threads);

@@ -8,13 +8,14 @@
 #include <vector>
 
 #include "progress/base/context.hpp"
-#include "progress/transport/transport.hpp"
+#include "progress/transport/mpi/program_requests.hpp"
+#include "progress/transport/remote_transport.hpp"
 
 namespace towline {
 
 /// Packets arrive in a ring of posted receives of the largest packet's size, and chunks in receives of their own. No
 /// receive can be too short, which matters: Open MPI writes the whole of a truncated message.
-class MpiTransport final : public Transport {
+class MpiTransport final : public RemoteTransport {
  public:
   /// `communicator` is borrowed, carries nothing else, and returns its errors.
   MpiTransport(Context& context, MPI_Comm communicator, std::size_t packet_bytes);
@@ -27,11 +28,10 @@ class MpiTransport final : public Transport {
   [[nodiscard]] bool over_tcp(int peer) const override { return !has_rdma_ && hosts_[peer] != host_; }
   bool poll(const Listener& listener) override;
 
-  /// Ends the job on all ranks.
-  [[noreturn]] void abort();
-  /// Takes the ring back from MPI. Nothing else may be in flight, but with a lost peer. Returns whether MPI has let go
-  /// of every buffer. From then on `poll` calls MPI no more.
-  [[nodiscard]] bool close();
+  MpiRequests* mpi_requests() override { return &program_requests_; }
+  /// Takes the ring back from MPI. Nothing else may be in flight, but with a lost peer.
+  [[nodiscard]] bool close() override;
+  [[noreturn]] void abort() override;
 
  private:
   static constexpr int ring_size = 16;
@@ -77,6 +77,7 @@ class MpiTransport final : public Transport {
   void deliver_in_order(int peer, std::span<const std::byte> packet, const Listener& listener);
 
   FatalError& fatal_error_;
+  ProgramRequests program_requests_{fatal_error_};
   MPI_Comm communicator_;
   std::size_t packet_bytes_;
   std::vector<std::byte> ring_;

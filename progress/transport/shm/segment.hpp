@@ -84,6 +84,12 @@ struct Node {
     bool has_gpu = false;
     std::byte* segment = nullptr;  ///< Null unless each of the two has mapped the other's.
     Doorbell* doorbell = nullptr;
+    int doorbell_event = -1;  ///< In a joined world.
+
+    void ring() const {
+      doorbell->ring();
+      if (doorbell_event >= 0) doorbell->ring_event(doorbell_event);
+    }
   };
 
   Layout layout{};

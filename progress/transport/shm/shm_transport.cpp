@@ -5,7 +5,8 @@
 namespace towline::shm {
 
 ShmTransport::ShmTransport(Context& context, Transport& remote, const Node& node, std::size_t packet_bytes)
-    : fatal_error_(context.fatal_error),
+    : context_(context),
+      fatal_error_(context.fatal_error),
       remote_(remote),
       packet_bytes_(packet_bytes),
       peers_(node.members.size()),
@@ -68,22 +69,23 @@ void ShmTransport::disconnect(int peer) {
 }
 
 void ShmTransport::expel(int peer) {
-  if (!slots_.shares_memory(peer)) return;
+  if (!slots_.shares_memory(peer)) return remote_.expel(peer);
   Peer& gone = local(peer);
   gone.expelled = true;
   gone.out.expel_reader();
-  gone.doorbell->ring();
+  gone.ring();
 }
 
 /// Ends the chunks that were pulled from a lost peer.
 void ShmTransport::cut_short(Peer& peer) {
   for (const Landing& landing : std::exchange(peer.landings, {})) {
-    slots_.forfeit(landing.tag);
+    if (!peer.dead) slots_.forfeit(peer.rank, landing.tag);
     due_completions_.push_back(landing.completion);
   }
 }
 
 void ShmTransport::send(Peer& peer, const Outgoing& outgoing) try {
+  if (peer.dead) return due_completions_.push_back(outgoing.completion);
   Outgoing rest = outgoing;
   if (!peer.waiting.empty() || !write(peer, rest)) peer.waiting.push_back(rest);
 } catch (const Corrupt&) {
@@ -99,7 +101,7 @@ bool ShmTransport::write(Peer& peer, Outgoing& outgoing) {
     const std::byte* body =
         outgoing.packet != nullptr ? outgoing.packet : reinterpret_cast<const std::byte*>(&outgoing.chunk);
     peer.out.write(whole ? record : Record{Record::Kind::part_of_packet, static_cast<std::uint32_t>(room)}, body);
-    peer.doorbell->ring();
+    peer.ring();
     if (whole) break;
     outgoing.packet += room;
     record.bytes -= room;
@@ -112,8 +114,28 @@ bool ShmTransport::has_news() const {
   return !due_completions_.empty() || std::ranges::any_of(polled_, [](const Peer* peer) { return has_news(*peer); });
 }
 
+/// With no peer beyond shared memory, the other transport only has deaths to tell of, and a look costs a system call.
+bool ShmTransport::poll_remote(const Listener& listener) {
+  if (!context_.joined) return !all_local_ && remote_.poll(listener);
+  if (all_local_ && context_.now < next_look_for_deaths_) return false;
+  next_look_for_deaths_ = context_.now + std::chrono::microseconds(500);
+  const auto on_breakage = [this, &listener](int peer, Breakage breakage) {
+    if (slots_.shares_memory(peer)) note_death(local(peer), listener);
+    listener.on_breakage(peer, breakage);
+  };
+  return remote_.poll({std::cref(listener.on_packet), std::cref(listener.on_expulsion), on_breakage});
+}
+
+/// What it had published counts. A record that it had only begun never shows in the ring.
+void ShmTransport::note_death(Peer& peer, const Listener& listener) {
+  while (!fatal_error_ && !peer.in.empty()) serve(peer, listener);
+  peer.dead = true;
+  slots_.reclaim(peer.rank);
+  for (const Outgoing& outgoing : std::exchange(peer.waiting, {})) due_completions_.push_back(outgoing.completion);
+}
+
 bool ShmTransport::poll(const Listener& listener) {
-  bool any = !all_local_ && remote_.poll(listener);
+  bool any = poll_remote(listener);
   for (Peer* peer : polled_) {
     if (!has_news(*peer)) continue;
     any = true;
@@ -145,7 +167,7 @@ void ShmTransport::serve(Peer& peer, const Listener& listener) try {
       default: throw Corrupt();
     }
   }
-  if (peer.in.release()) peer.doorbell->ring();
+  if (peer.in.release()) peer.ring();
   while (!peer.waiting.empty() && write(peer, peer.waiting.front())) peer.waiting.pop_front();
 } catch (const Corrupt&) {
   reject(peer);

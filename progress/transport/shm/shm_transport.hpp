@@ -23,6 +23,7 @@ class ShmTransport final : public Transport {
   void receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) override;
   void disconnect(int peer) override;
   void expel(int peer) override;
+  void watch(int peer) override { remote_.watch(peer); }
   [[nodiscard]] bool over_tcp(int peer) const override { return !slots_.shares_memory(peer) && remote_.over_tcp(peer); }
   bool poll(const Listener& listener) override;
 
@@ -30,13 +31,15 @@ class ShmTransport final : public Transport {
 
   // For a thread that is about to sleep.
 
-  /// Whether all that it will ever have to report rings the doorbell, so that it needs no timer.
-  [[nodiscard]] bool rings_doorbell() const { return all_local_; }
-  /// Whether `poll` has something of that kind to report now.
+  /// Whether every peer shares memory with this rank.
+  [[nodiscard]] bool all_local() const { return all_local_; }
+  /// Whether a peer is reached through MPI, which wakes no thread, and which only the progress thread may call.
+  [[nodiscard]] bool polls_mpi() const { return !all_local_ && !context_.joined; }
+  /// Whether `poll` has something from shared memory to report now.
   [[nodiscard]] bool has_news() const;
   /// If `poll` has no need of MPI, this lets MPI advance the program's own requests.
   void drive_mpi() {
-    if (!all_local_) return;
+    if (!all_local_ || context_.joined) return;
     remote_.poll({.on_packet = [this](int peer, auto /*packet*/) { fatal_error_.set_malformed_packet(peer); }});
   }
 
@@ -71,6 +74,7 @@ class ShmTransport final : public Transport {
     std::vector<Landing> landings{};
     ColdCopier cold_copier{};
     bool lost = false;
+    bool dead = false;
     bool expelled = false;  ///< It has been expelled, and that was the last record for it.
   };
 
@@ -79,6 +83,8 @@ class ShmTransport final : public Transport {
   static bool has_news(const Peer& peer) {
     return !peer.in.empty() || (!peer.waiting.empty() && !peer.expelled && peer.out.was_answered());
   }
+  bool poll_remote(const Listener& listener);
+  void note_death(Peer& peer, const Listener& listener);
   void serve(Peer& peer, const Listener& listener);
   void take_packet(Peer& peer, Record record, std::span<const std::byte> body, const Listener& listener);
   void take_chunk(Peer& peer, std::span<const std::byte> body);
@@ -86,6 +92,7 @@ class ShmTransport final : public Transport {
   void reject(const Peer& peer);
   Peer& local(int peer) { return peers_[slots_.index_of(peer)]; }
 
+  const Context& context_;
   FatalError& fatal_error_;
   Transport& remote_;
   const std::size_t packet_bytes_;
@@ -93,6 +100,7 @@ class ShmTransport final : public Transport {
   std::vector<Peer*> polled_;  ///< Those that share memory with this rank.
   Slots slots_;
   bool all_local_ = false;
+  Time next_look_for_deaths_{};
   std::uint64_t chunks_sent_in_a_row_ = 0;    ///< With none received.
   std::vector<Completion*> due_completions_;  ///< For the next `poll`, with no bytes received.
 };

@@ -48,8 +48,21 @@ Slot Slots::landed(Slot named) {
 void Slots::give_back(int peer, int tag, const Piece& content) {
   const std::size_t index = pool_of(layout().kind_of(number_of(tag)));
   --taken_[index_of(peer)][index];
-  if (!layout().is_common(number_of(tag)) || std::ranges::count(forfeited_, tag) > 0) return;
+  if (!layout().is_common(number_of(tag))) return;
+  if (const auto forfeit = std::ranges::find(forfeited_, tag, &Forfeit::tag); forfeit != forfeited_.end()) {
+    forfeit->given_back = true;
+    return;
+  }
   pools_[index].push_back({.slot = slot_of(tag), .warm = true, .content = content});
+}
+
+void Slots::reclaim(int peer) {
+  for (const Forfeit& forfeit : forfeited_) {
+    if (forfeit.peer != peer || !forfeit.given_back) continue;
+    Pool& pool = pools_[pool_of(layout().kind_of(number_of(forfeit.tag)))];
+    pool.insert(pool.begin(), {slot_of(forfeit.tag)});
+  }
+  std::erase_if(forfeited_, [peer](const Forfeit& forfeit) { return forfeit.peer == peer; });
 }
 
 bool Slots::is_tradable(int tag) const {

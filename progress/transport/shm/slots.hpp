@@ -53,8 +53,10 @@ class Slots {
   Slot landed(Slot named);
   /// `content` is what the slot has a copy of, if anything.
   void give_back(int peer, int tag, const Piece& content = {});
-  /// The slot is never given out again, since a lost peer may yet wake and write it.
-  void forfeit(int tag) { forfeited_.push_back(tag); }
+  /// The slot is not given out again, since a lost peer may yet wake and write it.
+  void forfeit(int peer, int tag) { forfeited_.push_back({peer, tag}); }
+  /// The peer's process is gone, and so writes to no slot.
+  void reclaim(int peer);
 
   // For a sender.
 
@@ -73,6 +75,11 @@ class Slots {
     Slot slot;
     bool warm = false;  ///< This rank was the last to read it.
     Piece content{};
+  };
+  struct Forfeit {
+    int peer = 0;
+    int tag = 0;
+    bool given_back = false;
   };
   /// The free common slots of one kind: the cold ones, and then the warm ones, the most recently read last.
   using Pool = std::vector<FreeSlot>;
@@ -99,7 +106,7 @@ class Slots {
   std::vector<std::array<int, 2>> taken_;  ///< By member and pool.
   std::array<Pool, 2> pools_;
   std::vector<std::pair<int, int>> trades_;  ///< The named slot and the filled one, until `landed`.
-  std::vector<int> forfeited_;
+  std::vector<Forfeit> forfeited_;
 };
 
 }  // namespace towline::shm

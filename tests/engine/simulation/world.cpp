@@ -72,7 +72,7 @@ void Node::nudge(Time delay) {
 
 void Node::run_as_caller(int turns) {
   if (world_.now < frozen_until) return world_.after(frozen_until - world_.now, [=, this] { run_as_caller(turns); });
-  if (turns == 0 || !transport.rings_doorbell() || inbox.closed() || engine.needs_progress_thread()) {
+  if (turns == 0 || transport.polls_mpi() || inbox.closed() || engine.needs_progress_thread()) {
     world_.doorbells[context.rank].ring();
     return wake_if_rung();
   }
@@ -127,7 +127,7 @@ void Node::sleep() {
   marked_ = world_.doorbells[context.rank].mark();
   const Time until_alarm = std::max(engine.next_alarm() - world_.now, Time{});
   const Time until_poll = std::clamp<Time>(world_.now - idle_since_, 40ms, 4s);
-  const bool polls = !transport.rings_doorbell() || !engine.activity().until_alarm;
+  const bool polls = transport.polls_mpi() || !engine.activity().until_alarm;
   const Time span = polls ? std::min(until_alarm, until_poll) : until_alarm;
   if (transport.has_news()) return nudge(world_.random.delay(world_.latency));
   if (span < 1h) nudge(span);
