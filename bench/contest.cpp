@@ -47,6 +47,10 @@ Sample Contest::take_turn(const Contender& contender, std::size_t iterations) co
   } else {
     sample = contender.run({Library::mpi, iterations});
   }
+  return of_all_ranks(std::move(sample));
+}
+
+Sample of_all_ranks(Sample sample) {
   const int figures = static_cast<int>(sample.figures.size());
   check(MPI_Allreduce(MPI_IN_PLACE, sample.figures.data(), figures, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD));
   check(MPI_Allreduce(MPI_IN_PLACE, &sample.wrong, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD));

@@ -114,4 +114,7 @@ struct Contest {
   void compare(std::size_t x, const std::vector<Result>& results, double bus_bytes = 0) const;
 };
 
+/// The largest of each figure, and the sum of the wrong values.
+Sample of_all_ranks(Sample sample);
+
 }  // namespace bench

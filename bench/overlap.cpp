@@ -60,7 +60,7 @@ class Referee {
  public:
   explicit Referee(double calibration) : calibration_(calibration) {}
 
-  Sample undisturbed_turn(const Contender& contender) {
+  Sample undisturbed_turn(const Contest& contest, const Contender& contender) {
     Sample best = contest.take_turn(contender);
     for (int attempt = 1; attempt < attempts && disturbed(best); ++attempt) {
       ++repeated_;
@@ -111,7 +111,7 @@ void compare_overlap(const Contest& contest, const Workload& load, const Method&
   for (std::size_t round = 0; round < contest.settings.rounds; ++round) {
     if (contest.admits(blocking)) baseline.add(contest.take_turn(blocking));
     for (std::size_t i = 0; i < contenders.size(); ++i) {
-      if (contest.admits(contenders[i])) results[i].add(referee.undisturbed_turn(contenders[i]));
+      if (contest.admits(contenders[i])) results[i].add(referee.undisturbed_turn(contest, contenders[i]));
     }
   }
 

@@ -13,9 +13,10 @@ namespace bench {
 /// The shortest of a few times that `work` takes with all ranks at it.
 template <class F>
 double calibrate(F work) {
-  const Contender alone{"", Library::mpi, [&](const Turn& turn) { return Sample{{turn.time(work)}}; }};
-  double best = take_turn(alone).figures[0];
-  for (int i = 0; i < 2; ++i) best = std::min(best, take_turn(alone).figures[0]);
+  const Turn alone{Library::mpi, 1};
+  const auto measure = [&] { return of_all_ranks({{alone.time(work)}}).figures[0]; };
+  double best = measure();
+  for (int i = 0; i < 2; ++i) best = std::min(best, measure());
   return best;
 }
 

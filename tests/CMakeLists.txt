@@ -30,6 +30,7 @@ endfunction()
 # A parallel run starts the tests in this order, so the longest come first.
 add_subdirectory(install)
 add_subdirectory(api)
+add_subdirectory(joined)
 add_subdirectory(engine)
 add_subdirectory(endings)
 add_subdirectory(soak)

@@ -9,13 +9,10 @@ namespace towline {
 /// Runs the program's own nonblocking MPI calls, in submission order, and waits for their requests.
 class MpiCalls : Foundation {
  public:
-  /// `mpi` is null for an engine that does not run on MPI.
+  /// `mpi` is null for an engine that does not run on MPI, and so gets no such calls.
   MpiCalls(const Foundation& foundation, MpiRequests* mpi) : Foundation(foundation), mpi_(mpi) {}
 
-  void admit(MpiCallRequest& request) {
-    if (mpi_ != nullptr) return queued_.push_back(request);
-    lifecycle_.fail(request, Error(Errc::invalid_argument, "this runtime does not use MPI"));
-  }
+  void admit(MpiCallRequest& request) { queued_.push_back(request); }
 
   /// Returns whether any started or ended.
   bool poll() {

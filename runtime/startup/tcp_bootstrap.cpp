@@ -106,7 +106,11 @@ void TcpBootstrap::step() {
       if (event.data.ptr == &relative.in) receive(relative);
     }
   }
-  for (tcp::Acceptor::Arrival& arrival : std::exchange(arrivals_, {})) admit(std::move(arrival));
+  while (!arrivals_.empty()) {
+    tcp::Acceptor::Arrival arrival = std::move(arrivals_.back());
+    arrivals_.pop_back();
+    admit(std::move(arrival));
+  }
   check_time();
 }
 
@@ -130,16 +134,12 @@ void TcpBootstrap::admit(tcp::Acceptor::Arrival arrival) {
   if (hello.purpose != tcp::Purpose::joining) return wiring_.arrivals.push_back(std::move(arrival));
   const auto relative = std::ranges::find(relatives_, hello.rank, [](const Relative& each) { return each.in.peer; });
   if (hello.world != wiring_.world || relative == relatives_.end()) {
-    const Error error(Errc::mismatch,
-                      fmt::format("join: the ranks' lists of addresses differ. That of rank {} is not the same as that "
-                                  "of the process which takes itself for rank {}",
-                                  rank, hello.rank));
-    // This is the only frame that goes against a connection's direction, as that process may be in no list here.
-    const std::vector<std::byte> body = body_of(error);
-    tcp::FrameWriter answer;
-    answer.push(FrameKind::failure, body);
-    answer.flush(arrival.socket.get(), no_completions_);
-    throw error;
+    arrivals_.push_back(std::move(arrival));
+    throw Error(
+        Errc::mismatch,
+        fmt::format("join: the ranks' lists of addresses differ. That of rank {} is not the same as that of the "
+                    "process which takes itself for rank {}",
+                    rank, hello.rank));
   }
   if (relative->in.state() != ConnectionState::unused) return;
   relative->in.adopt(std::move(arrival.socket));
@@ -239,12 +239,27 @@ void TcpBootstrap::pass_on(const Error& error) {
     if (relative.out.state() == ConnectionState::resting) relative.out.close(no_completions_);
     send(relative, FrameKind::failure, body_of(error));
   }
-  for (const Time end = steady_now() + grace; !all_sent() && steady_now() < end; std::this_thread::sleep_for(1ms)) {
+  // Where lists differ, a process may come that is no relative by this one's.
+  const Time earliest_end = steady_now() + (error.code() == Errc::mismatch ? grace / 2 : Time{});
+  const Time latest_end = steady_now() + grace;
+  for (; steady_now() < (all_sent() ? earliest_end : latest_end); std::this_thread::sleep_for(1ms)) {
+    answer_arrivals(error);
     for (Relative& relative : relatives_) {
       if (relative.out.state() == ConnectionState::connecting) note_attempt(relative, relative.out.greet());
       if (relative.out.state() == ConnectionState::resting) relative.out.close(no_completions_);
       relative.out.flush(no_completions_);
     }
+  }
+}
+
+/// This is the only frame that goes against a connection's direction.
+void TcpBootstrap::answer_arrivals(const Error& error) {
+  wiring_.acceptor->poll(arrivals_);
+  const std::vector<std::byte> body = body_of(error);
+  for (const tcp::Acceptor::Arrival& arrival : std::exchange(arrivals_, {})) {
+    tcp::FrameWriter answer;
+    answer.push(FrameKind::failure, body);
+    answer.flush(arrival.socket.get(), no_completions_);
   }
 }
 

@@ -50,6 +50,7 @@ class TcpBootstrap final : public Bootstrap {
   [[nodiscard]] std::string missing_relatives() const;
   [[nodiscard]] std::string name_of(int peer) const;
   void pass_on(const Error& error);
+  void answer_arrivals(const Error& error);
 
   const Log log_;
   const Time timeout_;

@@ -197,7 +197,8 @@ TEST_CASE("a link whose peer shuts down is ready only after the all-reduce befor
   late.require_safe_end(Errc::peer_left);
 }
 
-TEST_CASE("a link that is cancelled in the queue is ready only after the all-reduce before it", "[two][runtimes]") {
+TEST_CASE("a link that is cancelled in the queue is ready only after the all-reduce before it",
+          "[two][runtimes][mpi]") {
   LateChains late({Link::send, Link::recv});
   if (late.job.rank == 0) {
     for (Chain& chain : late.chains) {

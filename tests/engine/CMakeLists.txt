@@ -1,7 +1,8 @@
 # The library's insides, with no MPI ranks. The folders are those of progress/.
 add_executable(engine-tests
   base/recycler.cpp base/text.cpp base/aba_guard.cpp
-  wire/envelopes.cpp wire/kinds.cpp kernels/copy.cpp kernels/reduce.cpp device/poll_interval.cpp transport/outbox.cpp transport/shm.cpp
+  wire/envelopes.cpp wire/kinds.cpp kernels/copy.cpp kernels/reduce.cpp device/poll_interval.cpp transport/frames.cpp
+  transport/outbox.cpp transport/shm.cpp
   schedules/schedules.cpp pacer.cpp
   request/engine_lock.cpp request/lifecycle.cpp transfer/fair_queue.cpp transfer/receiver.cpp transfer/route.cpp transfer/sender.cpp
   transfer/staging.cpp operations/gates.cpp operations/matcher.cpp operations/overlaps.cpp status/diagnosis.cpp membership/liveness.cpp
@@ -42,10 +43,16 @@ if(NOT TOWLINE_SANITIZE)
 endif()
 
 find_program(TOWLINE_FUZZ_COMPILER clang++)
-if(TOWLINE_FUZZ_COMPILER)
-  add_custom_target(fuzz-envelope
+function(add_fuzzer name)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_custom_target(${name}
     COMMAND ${TOWLINE_FUZZ_COMPILER} -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
-      -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/wire/fuzz_envelope.cpp
-      -o ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fuzz-envelope
+      -DFMT_HEADER_ONLY=1 -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include ${ARGN}
+      -o ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${name}
     VERBATIM)
+endfunction()
+if(TOWLINE_FUZZ_COMPILER)
+  add_fuzzer(fuzz-envelope tests/engine/wire/fuzz_envelope.cpp)
+  add_fuzzer(fuzz-tcp tests/engine/transport/fuzz_tcp.cpp progress/base/forks.cpp progress/transport/tcp/acceptor.cpp
+    progress/transport/tcp/address.cpp progress/transport/tcp/frames.cpp)
 endif()
