@@ -7,21 +7,40 @@
 
 namespace towline {
 
-std::pmr::memory_resource* Inbox::node_pool() {
-  // Never destroyed, since exit needs it. The default resource is the program's, and may end sooner.
-  static auto* const pool = new std::pmr::synchronized_pool_resource(std::pmr::new_delete_resource());
-  return pool;
-}
+namespace {
+
+/// The standard's synchronized pool keeps memory for each thread, so it would grow with each that makes a runtime.
+class NodePool final : public std::pmr::memory_resource {
+  void* do_allocate(std::size_t bytes, std::size_t alignment) override {
+    const std::lock_guard lock(mutex_);
+    return pool_.allocate(bytes, alignment);
+  }
+  void do_deallocate(void* pointer, std::size_t bytes, std::size_t alignment) override {
+    const std::lock_guard lock(mutex_);
+    pool_.deallocate(pointer, bytes, alignment);
+  }
+  [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+
+  std::mutex mutex_;
+  // The default resource is the program's, and may end sooner.
+  std::pmr::unsynchronized_pool_resource pool_{std::pmr::new_delete_resource()};
+};
+
+/// Its mutex keeps every inbox alive under a thread that has seen one of its requests pending.
+struct Visits {
+  std::mutex mutex;
+};
+
+}  // namespace
+
+std::pmr::memory_resource* Inbox::node_pool() { return &of_this_process<NodePool>(); }
 
 Inbox::Inbox(std::size_t capacity) : queue_(capacity) { watch_for_forks(); }
 
-/// Keeps every inbox alive under a thread that has seen one of its requests pending.
-static constinit std::mutex pointing;
-
-Inbox::~Inbox() { const std::scoped_lock wait_for_visitors(cancelling_, pointing); }
+Inbox::~Inbox() { const std::scoped_lock wait_for_visitors(cancelling_, of_this_process<Visits>().mutex); }
 
 void Inbox::ask_to_look_at(Request& request) {
-  const std::lock_guard lock(pointing);
+  const std::lock_guard lock(of_this_process<Visits>().mutex);
   if (request.state() != RequestState::done && !request.ready()) request.inbox->signals_->post(detail::Watch(request));
 }
 
