@@ -6,14 +6,16 @@ towline_add_sources(engine
   transfer/chunks.cpp transfer/receiver.cpp transfer/sender.cpp
   operations/collectives.cpp operations/gates.cpp operations/matcher.cpp
   operations/point_to_point.cpp operations/schedule_cache.cpp
-  membership/liveness.cpp outcomes/failures.cpp outcomes/agreement.cpp shutdown/termination.cpp
+  membership/liveness.cpp outcomes/failures.cpp outcomes/agreement.cpp outcomes/barrier_recovery.cpp
+  shutdown/termination.cpp
   shutdown/departure.cpp shutdown/shutdown.cpp reporting/inquiries.cpp outcomes/watchdog.cpp
   audit.cpp engine.cpp driver.cpp pacer.cpp progress_thread.cpp)
 towline_add_sources(tcp transport/tcp/acceptor.cpp transport/tcp/address.cpp transport/tcp/connection.cpp
   transport/tcp/frames.cpp transport/tcp/port.cpp transport/tcp/tcp_transport.cpp)
 towline_add_sources(schedules schedules/bruck.cpp schedules/choice.cpp schedules/direct.cpp schedules/doubling.cpp
   schedules/nodes.cpp schedules/ring.cpp schedules/tree.cpp)
-towline_add_sources(words base/forks.cpp base/log.cpp base/shared_memory.cpp wire/signature.cpp status/diagnosis.cpp status/snapshot.cpp request/combination.cpp request/report.cpp operations/overlaps.cpp reporting/stall_report.cpp
+towline_add_sources(words base/forks.cpp base/log.cpp base/shared_memory.cpp wire/signature.cpp status/diagnosis.cpp status/snapshot.cpp request/combination.cpp request/report.cpp operations/overlaps.cpp
+  membership/survivors.cpp reporting/stall_report.cpp
   reporting/survey.cpp reporting/trace.cpp reporting/trace_file.cpp)
 
 # The kernels rely on the vectoriser, and must round alike on every CPU.

@@ -22,7 +22,9 @@ void Engine::audit() const {
     if (state == committed || state == draining) TOWLINE_ASSERT(!in_bucket);
     const CollectiveRequest* running = request.as_running();
     TOWLINE_ASSERT(is_collective(request.kind()) == (running != nullptr) || request.gating.own_part_over);
-    if (running != nullptr) TOWLINE_ASSERT(request.draining() == request.channel_state().dooms(running->sequence));
+    const bool may_be_in_doubt = request.kind() == Kind::barrier && request.channel_state().absences.lost_member;
+    if (running != nullptr && !may_be_in_doubt)
+      TOWLINE_ASSERT(request.draining() == request.channel_state().dooms(running->sequence));
 
     std::uint32_t open = 0;
     for (const Transfer& transfer : transfers_of(request)) {

@@ -26,7 +26,7 @@ bool Engine::turn() {
   deliver_faults();
   worked |= closing_.poll();
   if (departure_.poll()) review_partings();
-  if (shutdown_.is_due()) shutdown_.poll(!agreement_.idle() || !failures_.idle());
+  if (shutdown_.is_due()) shutdown_.poll(has_disputes());
   worked |= advance_woken();
   worked |= chunks_.pump();
   worked |= sender_.pump();
@@ -84,12 +84,14 @@ void Engine::notice(detail::State& state) {
 void Engine::review_losses() {
   failures_.review_losses();
   agreement_.review_losses();
+  barrier_recovery_.review();
   shutdown_.review_losses();
 }
 
 void Engine::review_partings() {
   failures_.review_partings();
   agreement_.review_partings();
+  barrier_recovery_.review();
   shutdown_.review_partings();
   liveness_.watch_successor();
 }
@@ -204,7 +206,8 @@ static void pass_to_handler(int peer, const Envelope& envelope, Parts&... parts)
 template <class Envelope>
 void Engine::dispatch(int peer, const Envelope& envelope) {
   pass_to_handler(peer, envelope, credit_, sender_, receiver_, point_to_point_, collectives_, liveness_, survey_,
-                  failures_, agreement_, recalls_, watchdog_, termination_, departure_, shutdown_, closing_);
+                  failures_, agreement_, barrier_recovery_, recalls_, watchdog_, termination_, departure_, shutdown_,
+                  closing_);
 }
 
 Activity Engine::activity() const {

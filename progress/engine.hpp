@@ -2,6 +2,7 @@
 
 #include "progress/operations/gates.hpp"
 #include "progress/operations/mpi_calls.hpp"
+#include "progress/outcomes/barrier_recovery.hpp"
 #include "progress/outcomes/watchdog.hpp"
 #include "progress/reporting/status.hpp"
 #include "progress/shutdown/closing.hpp"
@@ -61,6 +62,7 @@ class Engine {
   }
   [[nodiscard]] EngineStatus status() const {
     return {.context = context_,
+            .peers = peers_,
             .channels = channels_,
             .admitted = lifecycle_.admitted,
             .pending = lifecycle_.pending,
@@ -83,8 +85,10 @@ class Engine {
 
  private:
   [[nodiscard]] bool busy() const {
-    return lifecycle_.pending > 0 || !agreement_.idle() || !failures_.idle() || !outbox_.idle() || !sender_.idle() ||
-           !survey_.idle();
+    return lifecycle_.pending > 0 || has_disputes() || !outbox_.idle() || !sender_.idle() || !survey_.idle();
+  }
+  [[nodiscard]] bool has_disputes() const {
+    return !agreement_.idle() || !failures_.idle() || !barrier_recovery_.idle();
   }
   void take_packet(int peer, std::span<const std::byte> packet);
   template <class Envelope>
@@ -135,6 +139,7 @@ class Engine {
 
   Failures failures_{foundation_, point_to_point_, collectives_};
   Agreement agreement_{foundation_, collectives_, failures_};
+  BarrierRecovery barrier_recovery_{foundation_, collectives_, liveness_};
   Recalls recalls_{foundation_, held_messages_, point_to_point_};
   Watchdog watchdog_{foundation_, point_to_point_, liveness_, inquiries_, late_reports_, recalls_, agreement_};
 

@@ -71,6 +71,13 @@ class TOWLINE_API Comm {
   /// The subgroup of this channel's ranks that have this rank's host name, in their order. It costs no communication.
   [[nodiscard]] Comm node() const;
 
+  /// A new channel of this one's ranks that are neither lost nor have shut down, in their order. All of them call it,
+  /// and all get the same ranks. One that dies too late to be left out fails the new channel: call it again on that.
+  ///
+  /// A rank that is lost but not known to be dead may be running behind a broken link. So it fails with `peer_lost`
+  /// unless the survivors outnumber such ranks, or are as many and include the first of them all.
+  [[nodiscard]] Future<Comm> survivors() const;
+
   /// Fails the channel on all its ranks with `Errc::aborted`, the reason and this rank's number, as a failed collective
   /// does. A collective that some rank has finished still succeeds everywhere. The reason is cut to 1,024 bytes.
   void abort(std::string_view reason) const;
@@ -105,7 +112,8 @@ class TOWLINE_API Comm {
     return submit<Message>({.kind = Kind::recv_message, .rank = from}, options);
   }
 
-  /// Ready once every rank has called it.
+  /// Ready once every rank has called it, and has finished the channel's earlier collectives. Even if a rank is lost
+  /// meanwhile, it succeeds on all the survivors or on none.
   Future<void> barrier(const Options& options = {}) const { return submit({.kind = Kind::barrier}, options); }
 
   /// Copies the root's `data` to every rank's.

@@ -26,7 +26,8 @@ struct Config {
   /// Collectives up to this size take the fewest steps, and larger ones move the fewest bytes.
   std::size_t small_collective_bytes = 32 << 10;
 
-  /// The size of the chunks from another host, if this one has no RDMA adapter and `chunk_bytes` is larger.
+  /// The size of the chunks from another host, if this one has no RDMA adapter and `chunk_bytes` is larger. In a
+  /// joined world they grow from there on a fast link.
   std::size_t tcp_chunk_bytes = 60 << 10;
   /// The most that is on its way from one peer, in chunks of `chunk_bytes`. A link that needs less gets less.
   std::size_t window_chunks = 16;
@@ -78,6 +79,7 @@ struct Config {
   bool status = true;
 
   /// A rank is lost once it has been silent this long, while an operation that is being given up needs its answer.
+  /// In a joined world it is also lost once its host has not answered for this long.
   std::chrono::nanoseconds lost_after = std::chrono::seconds(10);
 
   /// The name or address of the network interface on which an `Endpoint` listens. If it is empty, one is guessed.

@@ -111,7 +111,7 @@ void Liveness::learn(int rank, const std::string& evidence, bool died) {
     if (!died) transport_.expel(rank);
     return watch_successor();
   }
-  peers_.self_lost = true;
+  peers_.own_loss = evidence;
   for (int peer = 0; peer < context_.size; ++peer) {
     if (peer == rank || peers_.is_lost(peer)) continue;
     outbox_.post(peer, wire::Lost{rank, evidence});

@@ -11,8 +11,8 @@ static bool are_alike(const auto& one, const wire::CollectiveCall& other) {
 }
 
 static bool may_succeed(const ChannelState& channel, std::uint64_t sequence) {
-  return sequence == channel.collectives.succeeded &&
-         (channel.collectives.open_votes == 0 || sequence < channel.collectives.committed_until);
+  const bool undisputed = channel.collectives.open_votes == 0 && !channel.absences.lost_member;
+  return sequence == channel.collectives.succeeded && (undisputed || sequence < channel.collectives.committed_until);
 }
 
 void Collectives::admit(CollectiveRequest& request) {
@@ -48,6 +48,7 @@ bool Collectives::advance(CollectiveRequest& request) {
   Run& run = *request.run;
   if (request.draining()) return true;
   TOWLINE_ASSERT(!request.gated());
+  if (request.kind() == Kind::barrier && request.sequence > request.channel_state().collectives.succeeded) return false;
   if (!run.schedule) prepare(request);
   const std::span<const Step> steps = run.schedule->steps;
   while (request.buffer_users == 0 && !request.draining()) {
@@ -196,9 +197,25 @@ void Collectives::review_losses(ChannelState& channel) {
   if (channel.absences.lost_member || lost == members.end()) return;
   channel.absences.lost_member = *lost;
   for (Request& request : channel.live) {
-    if (request.as_running() != nullptr && !request.draining()) fail_for_loss(*request.as_running());
+    CollectiveRequest* collective = request.as_running();
+    if (collective == nullptr || request.draining()) continue;
+    Run& run = *collective->run;
+    if (request.kind() == Kind::barrier && run.schedule && !peers_.own_loss) {
+      run.next_step = run.schedule->steps.size();
+      stop(*collective);
+      lifecycle_.wake(request);
+    } else {
+      fail_for_loss(*collective);
+    }
   }
   drop_orphans(channel);
+}
+
+CollectiveRequest* Collectives::barrier_in_doubt(const ChannelState& channel) const {
+  const Sequencing& collectives = channel.collectives;
+  if (!channel.absences.lost_member || collectives.succeeded < collectives.committed_until) return nullptr;
+  CollectiveRequest* oldest = find(channel.id, collectives.succeeded);
+  return oldest != nullptr && !oldest->draining() ? oldest : nullptr;
 }
 
 /// Every rank learns of the loss for itself, so there is no report to agree on.

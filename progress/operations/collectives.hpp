@@ -43,7 +43,8 @@ inline std::span<const Transfer> transfers_of(const Request& request) {
 /// ranks that fill it with different ones.
 ///
 /// Those of one channel succeed in order. After a rank has skipped one, later look-alikes pair up wrongly, and none of
-/// them may give its result before the mismatch is found.
+/// them may give its result before the mismatch is found. A barrier even starts only once they have succeeded here, so
+/// its success on any rank means theirs on all.
 class Collectives : Foundation {
  public:
   Collectives(const Foundation& foundation, const shm::Slots& slots, HeldMessages& held_messages, Sender& sender,
@@ -67,8 +68,12 @@ class Collectives : Foundation {
   bool agrees(CollectiveRequest& request, const wire::CollectiveCall& call);
   [[nodiscard]] bool idle() const { return pending_ == 0; }
   [[nodiscard]] CollectiveRequest* find(std::uint64_t channel, std::uint64_t sequence) const;
-  /// Fails the collectives of an opened channel, now and from now on, if one of its ranks is lost.
+  /// Fails the collectives of an opened channel, now and from now on, if one of its ranks is lost. A barrier that has
+  /// begun is only stopped, as another rank may have finished it.
   void review_losses(ChannelState& channel);
+  /// That barrier, until it is committed or has failed. Otherwise null.
+  [[nodiscard]] CollectiveRequest* barrier_in_doubt(const ChannelState& channel) const;
+  void fail_for_loss(CollectiveRequest& request);
   /// Frees the channel's messages for collectives that this rank will never run, having failed, closed or left.
   void drop_orphans(const ChannelState& channel);
 
@@ -76,7 +81,6 @@ class Collectives : Foundation {
   /// The channel's oldest pending collective may now be free to succeed.
   void wake_oldest(const ChannelState& channel);
   void prepare(CollectiveRequest& request);
-  void fail_for_loss(CollectiveRequest& request);
   void start(CollectiveRequest& request, const Step& step);
   bool fits(Transfer& transfer, const wire::Body& body);
   [[nodiscard]] bool hopeless(const ChannelState& channel, std::uint64_t sequence) const;

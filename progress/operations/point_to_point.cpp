@@ -267,7 +267,7 @@ const std::string* PointToPoint::loss_of(const MessageRequest& request) const {
   int peer = transfer.peer;
   if (is_receive(request.kind()) && request.posted()) {
     const int source = request.signature.rank;
-    if (source == any_source) return peers_.self_lost ? &peers_.lost.begin()->second : nullptr;
+    if (source == any_source) return peers_.own_loss ? &*peers_.own_loss : nullptr;
     peer = request.channel->world_rank(source);
   } else if (const bool unsent = request.kind() == Kind::send && !request.committed();
              !unsent && !transfer.needs_peer()) {

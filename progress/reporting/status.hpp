@@ -4,6 +4,7 @@
 
 #include "progress/base/context.hpp"
 #include "progress/request/channels.hpp"
+#include "progress/transport/peers.hpp"
 
 namespace towline {
 
@@ -25,6 +26,7 @@ struct EngineStatus {
   [[nodiscard]] std::vector<int> list_lost() const { return {lost.begin(), lost.end()}; }
 
   const Context& context;
+  const Peers& peers;
   const Channels& channels;
   std::uint64_t admitted;
   std::uint64_t pending;

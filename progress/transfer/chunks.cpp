@@ -1,6 +1,7 @@
 #include "progress/transfer/chunks.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "progress/kernels/copy.hpp"
 
@@ -41,12 +42,21 @@ void Chunks::want(Transfer& transfer) {
   if (!std::exchange(lane.busy, true)) busy_lanes_.push_back(&lane);
 }
 
+/// A joined world's sockets have no size above which they shake hands, so on a fast link their chunks grow, and save
+/// system calls.
+std::size_t Chunks::chunk_bytes_of(const Lane& lane) const {
+  const Config& config = context_.config;
+  if (!lane.over_tcp) return config.chunk_bytes;
+  const std::size_t share_of_window = context_.joined ? std::bit_floor(lane.window.bytes() / 4) : 0;
+  return std::min(config.chunk_bytes, std::max(config.tcp_chunk_bytes, share_of_window));
+}
+
 /// A link's window is in bytes, so that many small transfers fill it as one large one would. It stays within the memory
 /// of `window_chunks` whole chunks.
 Chunks::Limits Chunks::limits_of(const Lane& lane) const {
   const Config& config = context_.config;
   if (lane.shared || is_local(lane)) return {config.window_chunks, config.window_chunks};
-  const std::size_t each = lane.over_tcp ? std::min(config.chunk_bytes, config.tcp_chunk_bytes) : config.chunk_bytes;
+  const std::size_t each = chunk_bytes_of(lane);
   const std::size_t least = std::min<std::size_t>(config.window_chunks, 2);
   const std::size_t most = config.window_chunks * std::min<std::size_t>(config.chunk_bytes / each, 16);
   const std::size_t whole_chunks = std::clamp(lane.window.bytes() / each, least, most);
@@ -112,8 +122,7 @@ bool Chunks::start(Transfer& transfer, Lane& lane) {
   chunk.transfer = &transfer;
   chunk.lane = &lane;
   chunk.pinned = pinned;
-  chunk.bytes = std::min(context_.config.chunk_bytes, transfer.bytes - offset);
-  if (lane.over_tcp) chunk.bytes = std::min(chunk.bytes, context_.config.tcp_chunk_bytes);
+  chunk.bytes = std::min(chunk_bytes_of(lane), transfer.bytes - offset);
   if (lane.shared) {
     chunk.slot = slots_.take(transfer.peer, lane.kind);
     chunk.bytes = std::min(chunk.bytes, chunk.slot.bytes.size());

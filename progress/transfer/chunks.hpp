@@ -103,6 +103,7 @@ class Chunks : Foundation {
 
   Lane& lane_for(const Transfer& transfer);
   [[nodiscard]] bool is_local(const Lane& lane) const { return lane.peer == context_.size; }
+  [[nodiscard]] std::size_t chunk_bytes_of(const Lane& lane) const;
   [[nodiscard]] Limits limits_of(const Lane& lane) const;
   bool start(Transfer& transfer, Lane& lane);
   void load(Chunk& chunk, std::size_t offset);

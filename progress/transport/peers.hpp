@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -47,12 +48,13 @@ struct Peers {
   const int rank;  ///< This one's.
   std::vector<Time> last_heard;
   std::vector<Presence> presence;
-  std::vector<int> met;                ///< All but the strangers, oldest first.
-  std::map<int, std::string> lost;     ///< Each with the sentence that says why.
-  std::set<int> dead;                  ///< Those of the lost whose processes are known to have ended.
-  std::vector<int> parted;             ///< Oldest first.
-  std::map<int, int> needed;           ///< The live peers that are in some `Needs`, each with how many.
-  bool self_lost = false;              ///< This rank is the lost one, so to it all the others are.
+  std::vector<int> met;             ///< All but the strangers, oldest first.
+  std::map<int, std::string> lost;  ///< Each with the sentence that says why.
+  std::set<int> dead;               ///< Those of the lost whose processes are known to have ended.
+  std::vector<int> parted;          ///< Oldest first.
+  std::map<int, int> needed;        ///< The live peers that are in some `Needs`, each with how many.
+  /// Why this rank is the lost one, if it is. To it all the others then are.
+  std::optional<std::string> own_loss;
   std::vector<std::uint64_t> balance;  ///< The envelopes sent to each less those heard from it, modulo 2^64.
   Time left_at{};
   bool leaving = false;    ///< This rank is, ahead of what it has heard from itself.

@@ -115,6 +115,22 @@ struct Decision {
   void fields(auto& visit) { visit(channel, finished, fails); }
 };
 
+// A barrier whose channel has lost a rank, in outcomes/barrier_recovery.cpp. The query's subject is the channel.
+
+/// Has anybody finished it? A rank that is in doubt itself says so at once, unless the asker `wants_decision`.
+struct BarrierQuestion {
+  QueryId query{};
+  std::uint64_t sequence = 0;
+  bool wants_decision = false;
+  void fields(auto& visit) { visit(query, sequence, wants_decision); }
+};
+
+struct BarrierAnswer {
+  QueryId query{};
+  std::uint64_t finished = 0;  ///< The most collectives that the sender knows any rank to have finished.
+  void fields(auto& visit) { visit(query, finished); }
+};
+
 // The one report of a failed channel, in outcomes/failures.cpp.
 
 /// Tells every member that the channel's collectives have failed from `sequence` on.

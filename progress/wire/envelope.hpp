@@ -17,9 +17,9 @@ namespace wire {
 using Envelopes =
     boost::mp11::mp_list<Message, CollectiveMessage, Ready, Fill, Withdraw, Pull, Receipt, Refuse, Repayment,
                          QuestionAboutCollective, QuestionAboutReceive, QuestionAboutSend, Answer, SnapshotQuestion,
-                         SnapshotPart, Recall, RecallAnswer, Prepare, Vote, Decision, ChannelFailed, Propose, Verdict,
-                         Decline, Ping, Pong, Lost, Close, Hello, Leave, Farewell, CountQuestion, Count, LastVerdict,
-                         Depart, Release, Done, Drain, Balance, Bye>;
+                         SnapshotPart, Recall, RecallAnswer, Prepare, Vote, Decision, BarrierQuestion, BarrierAnswer,
+                         ChannelFailed, Propose, Verdict, Decline, Ping, Pong, Lost, Close, Hello, Leave, Farewell,
+                         CountQuestion, Count, LastVerdict, Depart, Release, Done, Drain, Balance, Bye>;
 
 /// After such an envelope, each of its two ends will tell the other when it leaves.
 template <class Envelope>

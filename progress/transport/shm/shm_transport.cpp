@@ -79,9 +79,10 @@ void ShmTransport::expel(int peer) {
 /// Ends the chunks that were pulled from a lost peer.
 void ShmTransport::cut_short(Peer& peer) {
   for (const Landing& landing : std::exchange(peer.landings, {})) {
-    if (!peer.dead) slots_.forfeit(peer.rank, landing.tag);
+    slots_.forfeit(peer.rank, landing.tag);
     due_completions_.push_back(landing.completion);
   }
+  if (peer.dead) slots_.reclaim(peer.rank);
 }
 
 void ShmTransport::send(Peer& peer, const Outgoing& outgoing) try {

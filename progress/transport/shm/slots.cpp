@@ -57,12 +57,11 @@ void Slots::give_back(int peer, int tag, const Piece& content) {
 }
 
 void Slots::reclaim(int peer) {
-  for (const Forfeit& forfeit : forfeited_) {
-    if (forfeit.peer != peer || !forfeit.given_back) continue;
-    Pool& pool = pools_[pool_of(layout().kind_of(number_of(forfeit.tag)))];
-    pool.insert(pool.begin(), {slot_of(forfeit.tag)});
-  }
-  std::erase_if(forfeited_, [peer](const Forfeit& forfeit) { return forfeit.peer == peer; });
+  std::erase_if(forfeited_, [&](const Forfeit& forfeit) {
+    if (forfeit.peer != peer || layout().kind_of(number_of(forfeit.tag)) == SlotKind::gpu) return false;
+    if (forfeit.given_back) pools_[0].insert(pools_[0].begin(), {slot_of(forfeit.tag)});
+    return true;
+  });
 }
 
 bool Slots::is_tradable(int tag) const {

@@ -55,7 +55,7 @@ class Slots {
   void give_back(int peer, int tag, const Piece& content = {});
   /// The slot is not given out again, since a lost peer may yet wake and write it.
   void forfeit(int peer, int tag) { forfeited_.push_back({peer, tag}); }
-  /// The peer's process is gone, and so writes to no slot.
+  /// The peer's process is gone, and so writes to no slot. Its GPU may yet, so the GPUs' slots stay forfeit.
   void reclaim(int peer);
 
   // For a sender.

@@ -345,14 +345,16 @@ void Program::run(LogLevel log_level) {
   for (int& host : hosts) host = random.below(nodes);
   // With a narrow tree, a few ranks behave as a large job does.
   const Tree tree{random.among({size > 8 ? 3 : 1, 2, 8, 8})};
-  World world(random.below(1 << 30), config, hosts, random.among<Time>({10us, 1ms, 3ms}), tree);
+  World world(random.below(1 << 30), config, hosts, random.among<Time>({10us, 1ms, 3ms}), tree, joined);
   if (faults.slow_link) world.link_bytes_per_second = random.among({1e3, 4e3, 5e4});
   std::deque<Actor> actors;
   for (int rank = 0; rank < size; ++rank) actors.emplace_back(*this, world, rank);
+  plant_breakages(world, faults, random.among<Time>({10ms, 40ms, 200ms}));
   world.run_to_end();
   for (const Node& node : world.nodes) {
     untaken.push_back(node.untaken);
     lost.push_back(node.engine.status().lost);
+    if (node.killed()) lost.back().insert(node.context.rank);
     copy_failed |= node.copy_failed;
   }
   delays += world.longest_transit;

@@ -1,5 +1,7 @@
 // simulate FIRST COUNT   runs COUNT random programs, from seed FIRST on; a single one shows its log and calls.
 //                        From 4,000 seeds up it also fails if a legal move of a request was never taken
+// simulate training FIRST COUNT   the same for a training loop that outlives deaths, pauses and failed links
+// simulate recovery RANKS         prints the envelopes and the connections of a joined world, before and after a death
 // simulate scale         prints what a few collectives cost each rank, as the ranks grow, 8 to a node
 // simulate control       the same up to 256 ranks. Both fail if shutdown or a late rank costs too many envelopes
 // simulate links         prints the modelled time of an all-reduce, beside what the links alone need
@@ -14,6 +16,7 @@
 #include "program.hpp"
 #include "progress/base/text.hpp"
 #include "scale.hpp"
+#include "training.hpp"
 
 namespace towline::simulation {
 namespace {
@@ -76,19 +79,36 @@ int run_seeds(std::uint64_t first, std::uint64_t count) {
   return count == 1 || report_moves() || count < 4000 ? 0 : 1;
 }
 
+int run_training(std::uint64_t first, std::uint64_t count) {
+  for (const int signal : {SIGABRT, SIGSEGV, SIGBUS, SIGTERM}) std::signal(signal, print_hint);
+  std::uint64_t went_on = 0;
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    replay_hint = fmt::format("seed {0} failed; replay it with: simulate training {0} 1\n", seed);
+    went_on += train_through_faults(seed, count == 1 ? LogLevel::warning : LogLevel::off) > 0 ? 1 : 0;
+  }
+  fmt::print("{} of {} jobs finished. In the others no part was left that might go on\n", went_on, count);
+  return 0;
+}
+
 }  // namespace
 }  // namespace towline::simulation
 
 int main(int argc, char** argv) {
   using namespace towline::simulation;
+  const std::string_view report = argc >= 2 ? argv[1] : "";
+  if (argc == 4 && report == "training") return run_training(std::stoull(argv[2]), std::stoull(argv[3]));
+  if (argc == 3 && report == "recovery") {
+    std::puts(" ranks  per rank                           envelopes  at most  peers connected  at most");
+    return report_recovery(std::stoi(argv[2])) ? 0 : 1;
+  }
   if (argc == 3) return run_seeds(std::stoull(argv[1]), std::stoull(argv[2]));
-  const std::string_view report = argc == 2 ? argv[1] : "";
   if (report == "scale" || report == "control") return report_scale(report == "scale" ? 128 : 32) ? 0 : 1;
   if (report == "links") {
     report_links();
     return 0;
   }
   if (report == "far") return fills_a_long_link() ? 0 : 1;
-  std::fputs("usage: simulate FIRST COUNT | simulate scale|control|links|far\n", stderr);
+  std::fputs("usage: simulate [training] FIRST COUNT | simulate recovery RANKS | simulate scale|control|links|far\n",
+             stderr);
   return 2;
 }

@@ -53,6 +53,16 @@ bool has_lost_member(const Program& program, int channel) {
   });
 }
 
+/// A barrier ends alike on any two ranks that have not lost each other.
+void check_barrier(const Program& program, const Calls& calls) {
+  const std::vector<int>& members = *program.channels[calls.begin()->second->channel];
+  for (const auto& [one, succeeded] : calls) {
+    if (succeeded->failure || succeeded->kind != Kind::barrier) continue;
+    for (const auto& [other, call] : calls)
+      insist(!call->failure || program.parted(members[one], members[other]), "a barrier divided the survivors");
+  }
+}
+
 void check_collectives(const Program& program) {
   std::map<int, Calls> items;
   std::map<int, std::set<std::string>> reports;
@@ -69,6 +79,7 @@ void check_collectives(const Program& program) {
     }
   }
   for (const auto& [item, calls] : items) {
+    check_barrier(program, calls);
     const bool some_succeeded = std::ranges::any_of(calls, [](const auto& call) { return !call.second->failure; });
     for (const auto& [rank, call] : calls) {
       const bool excused = call->failed_with(Errc::peer_lost) && has_lost_member(program, call->channel);
@@ -185,7 +196,8 @@ void check_messages(const Program& program) {
 void check_losses(const Program& program) {
   std::set<int> all;
   for (const std::set<int>& known : program.lost) all.insert(known.begin(), known.end());
-  insist(all.empty() || 2 * program.delays >= program.config.lost_after - std::chrono::milliseconds(50),
+  const bool broken = program.faults.death || program.faults.broken_link;
+  insist(all.empty() || broken || 2 * program.delays >= program.config.lost_after - std::chrono::milliseconds(50),
          "a rank that answers was lost");
   for (const auto& list : program.operations) {
     for (const Operation& operation : list)

@@ -58,6 +58,9 @@ Program::Program(std::uint64_t seed) : random(seed) {
     faults.slow_link = size <= 8 && config.chunk_bytes >= 64 && random.percent(25);
     faults.halt = size <= 32 && random.percent(15);
   }
+  joined = seed % 2 == 0;
+  faults.death = joined && random.percent(25);
+  faults.broken_link = joined && size <= 32 && random.percent(15);
   config.lost_after = random.among<Time>({1s, 10s, faults.halt ? 2s : never});
   if (faults.halt) config.timeout = 15s;
 
@@ -97,6 +100,30 @@ Program::Program(std::uint64_t seed) : random(seed) {
       operation.may_fail |= faults.unpredictable() || (!is_collective(operation.kind) && disturbed);
     }
   }
+}
+
+void plant_breakages(World& world, const Faults& faults, Time horizon) {
+  Random& random = world.random;
+  const auto some_node = [&] { return &world.nodes[random.below(world.nodes.size())]; };
+  const auto some_moment = [&] { return horizon * random.below(1024) / 1024; };
+  // The later deaths often come during the recovery from the first.
+  const Time first_death = some_moment();
+  for (int deaths = faults.death ? random.among({1, 1, 2, 3}) : 0, index = 0; index < deaths; ++index) {
+    const Time moment =
+        index == 0 || random.percent(75) ? first_death + index * random.delay(30 * world.latency) : some_moment();
+    Node* victim =
+        random.percent(30) ? &world.nodes[std::min<std::size_t>(index, world.nodes.size() - 1)] : some_node();
+    world.after(moment, [victim] { victim->kill(); });
+  }
+  if (!faults.broken_link) return;
+  if (random.percent(40)) {
+    world.after(some_moment(), [&world, rank = some_node()->context.rank] { world.connections.cut_one(rank); });
+    return;
+  }
+  const auto side_of_host = [salt = random.below(1 << 30)](int host) { return mix(salt, host) % 2 == 0; };
+  const Time span = random.among<Time>({300ms, 1500ms, 11s, 100s});
+  world.after(random.percent(30) ? first_death + random.delay(30 * world.latency) : some_moment(),
+              [=, &world] { world.connections.partition(side_of_host, span); });
 }
 
 void Program::add_collective(int item, int channel, bool& broken) {

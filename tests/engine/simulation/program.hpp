@@ -70,9 +70,13 @@ struct Faults {
   bool unwind = false;  ///< An exception destroys a future.
   bool abort = false;
   bool close = false;
+  // Only in a joined world.
+  bool death = false;
+  bool broken_link = false;  ///< The hosts are partitioned, or a connection is reset.
 
   [[nodiscard]] bool unpredictable() const {
-    return skip || timeout || gpu || early_shutdown || freeze || slow_link || halt || unwind || abort || close;
+    return skip || timeout || gpu || early_shutdown || freeze || slow_link || halt || unwind || abort || close ||
+           death || broken_link;
   }
 };
 
@@ -91,6 +95,7 @@ struct Program {
   Random random;
   int size = 2;
   Config config;
+  bool joined = false;
   Faults faults;
   std::vector<std::shared_ptr<const std::vector<int>>> channels;
   std::vector<std::deque<Operation>> operations;  ///< By world rank.
@@ -107,6 +112,9 @@ struct Program {
   void add_collective(int item, int channel, bool& broken);
   void add_message(int item, int channel);
 };
+
+/// Has some of the world's ranks die, or its links fail, at moments up to `horizon`.
+void plant_breakages(World& world, const Faults& faults, Time horizon);
 
 /// Checks the results against a simple model.
 void check(const Program& program);

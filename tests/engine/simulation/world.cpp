@@ -50,16 +50,49 @@ void insist(bool condition, std::string_view what) {
 }
 
 Node::Node(World& world, const Config& config, int rank, int size, const shm::Node& host)
-    : log(rank, config.log_level),
+    : world_(world),
+      log(rank, config.log_level),
       inbox(config.queue_capacity),
-      context{config, rank, size, log, world.hosts, world.tree},
+      context{config, rank, size, log, world.hosts, world.tree, {}, world.joined},
       transport(context, *this, host, Outbox::packet_bytes(config)),
       engine(context, {transport, transport.slots()}, closed),
-      world_(world),
       host_(host),
       pinned_(new std::byte[config.pinned_bytes]),
       reaches_slots_(world.random.percent(80)),
       last_delivery_(size) {}
+
+void Node::kill() {
+  if (killed_ || over_) return;
+  killed_ = true;
+  dead_ = true;
+  ++world_.ranks_dead;
+  world_.connections.note_end(context.rank, true);
+}
+
+void Node::wake_the_dead() {
+  if (!std::exchange(dead_, false)) return;
+  --world_.ranks_dead;
+  bad_news_.clear();
+  for (int peer = 0; peer < context.size; ++peer) {
+    if (peer != context.rank) hear_expulsion(peer);
+  }
+}
+
+void Node::hear_breakage(int peer, Breakage breakage) {
+  if (over_ || (breakage != Breakage::died && disconnected_.contains(peer))) return;
+  bad_news_.emplace_back(peer, breakage);
+  nudge(world_.random.delay(world_.latency));
+}
+
+void Node::hear_expulsion(int peer) {
+  if (over_) return;
+  bad_news_.emplace_back(peer, std::nullopt);
+  nudge(world_.random.delay(world_.latency));
+}
+
+void Node::expel(int peer) { world_.connections.expel(context.rank, peer); }
+
+void Node::watch(int peer) { world_.connections.connect(context.rank, peer); }
 
 void Node::nudge(Time delay) {
   const Time due = std::max(world_.now + delay, frozen_until);
@@ -71,6 +104,7 @@ void Node::nudge(Time delay) {
 }
 
 void Node::run_as_caller(int turns) {
+  if (dead_) return;
   if (world_.now < frozen_until) return world_.after(frozen_until - world_.now, [=, this] { run_as_caller(turns); });
   if (turns == 0 || transport.polls_mpi() || inbox.closed() || engine.needs_progress_thread()) {
     world_.doorbells[context.rank].ring();
@@ -83,6 +117,10 @@ void Node::run_as_caller(int turns) {
 }
 
 void Node::insist_on_progress_thread() const { insist(!caller_has_engine_, "a caller has called MPI or a GPU"); }
+
+void Node::note_use_of_transport() const {
+  if (!world_.joined) insist_on_progress_thread();
+}
 
 /// Returns whether there was any work.
 bool Node::turn_engine() {
@@ -106,11 +144,12 @@ bool Node::turn_engine() {
 
 void Node::turn() {
   next_turn_ = never;
-  if (finished_) return;
+  if (finished_ || dead_) return;
   if (world_.now < frozen_until) return nudge({});
   marked_.reset();
   const bool worked = turn_engine();
   over_ |= engine.over();
+  if (over_) world_.connections.note_end(context.rank, false);
   finished_ = over_ && inbox.finished() && engine.status().pending == 0;
   if (worked || queued > 0 || inbox.signals()->any()) idle_since_ = world_.now;
   if (!finished_ && idle_since_ == world_.now) return nudge(world_.random.delay(world_.latency));
@@ -129,7 +168,7 @@ void Node::sleep() {
   const Time until_poll = std::clamp<Time>(world_.now - idle_since_, 40ms, 4s);
   const bool polls = transport.polls_mpi() || !engine.activity().until_alarm;
   const Time span = polls ? std::min(until_alarm, until_poll) : until_alarm;
-  if (transport.has_news()) return nudge(world_.random.delay(world_.latency));
+  if (transport.has_news() || !bad_news_.empty()) return nudge(world_.random.delay(world_.latency));
   if (span < 1h) nudge(span);
 }
 
@@ -154,33 +193,37 @@ bool Node::over_tcp(int peer) const {
 }
 
 void Node::send_packet(int peer, std::span<std::byte> packet, Completion& completion) {
-  insist_on_progress_thread();
+  note_use_of_transport();
   insist(packet.size() <= Outbox::packet_bytes(context.config), "a packet is larger than its receive");
   world_.may_leave_packets |= has_late_ping(packet.subspan(prefix_bytes));
-  const Time leaves = peer == context.rank ? world_.now : std::max(world_.now, cut_off_until);
+  watch(peer);
+  const Time passable_at = world_.connections.passable_at(context.rank, peer);
+  const Time leaves = peer == context.rank ? world_.now : std::max(passable_at, cut_off_until);
   last_delivery_[peer] = std::max(last_delivery_[peer], leaves + world_.transit(context.rank, peer, packet.size()) +
                                                             world_.random.delay(world_.latency));
   world_.after(last_delivery_[peer] - world_.now, [this, &to = world_.nodes[peer], packet, &completion] {
     insist(!to.over_ || world_.may_leave_packets, "a packet came after its receiver had ended");
-    if (!to.over_) to.packets_.emplace_back(context.rank, std::vector(packet.begin() + prefix_bytes, packet.end()));
+    const bool arrives = &to == this || (world_.connections.delivers(context.rank, to.context.rank) && !to.dead_);
+    if (arrives && !to.over_)
+      to.packets_.emplace_back(context.rank, std::vector(packet.begin() + prefix_bytes, packet.end()));
     to.nudge(world_.random.delay(world_.latency));
     complete(completion, 0);
   });
 }
 
 void Node::send_chunk(int peer, int slot, std::span<const std::byte> chunk, Completion& completion) {
-  insist_on_progress_thread();
+  note_use_of_transport();
   if (disconnected_.contains(peer)) return complete(completion, 0);
   Meeting& there = world_.nodes[peer].slots_[{context.rank, slot}];
   insist(std::exchange(there.sent, &completion) == nullptr, "two chunks are sent to one slot");
   there.sender = this;
   there.from = chunk;
-  there.arrival = world_.now + world_.transit(context.rank, peer, chunk.size());
+  there.arrival = world_.connections.passable_at(context.rank, peer) + world_.transit(context.rank, peer, chunk.size());
   world_.nodes[peer].match(context.rank, slot);
 }
 
 void Node::receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) {
-  insist_on_progress_thread();
+  note_use_of_transport();
   if (disconnected_.contains(peer)) return complete(completion, 0);
   Meeting& here = slots_[{peer, slot}];
   insist(std::exchange(here.received, &completion) == nullptr, "two receives are posted on one slot");
@@ -212,6 +255,11 @@ void Node::match(int sender, int slot) {
   const auto pair = arriving_.insert(arriving_.end(), slots_.extract(meeting).mapped());
   world_.after(delay, [this, pair] {
     insist(pair->from.size() <= pair->to.size(), "a chunk is larger than its receive");
+    if (pair->sender != this && pair->received != nullptr &&
+        !world_.connections.delivers(pair->sender->context.rank, context.rank)) {
+      if (pair->sent != nullptr) pair->sender->complete(*std::exchange(pair->sent, nullptr), 0);
+      return;
+    }
     const bool both_wait = pair->sent != nullptr && pair->received != nullptr;
     if (both_wait) std::ranges::copy(pair->from, pair->to.begin());
     if (pair->received != nullptr) complete(*pair->received, both_wait ? pair->from.size() : 0);
@@ -221,10 +269,17 @@ void Node::match(int sender, int slot) {
 }
 
 bool Node::poll(const Listener& listener) {
-  insist_on_progress_thread();
-  const bool any = !packets_.empty() || !completions_.empty();
+  note_use_of_transport();
+  const bool any = !bad_news_.empty() || !packets_.empty() || !completions_.empty();
   for (const auto& [completion, bytes] : std::exchange(completions_, {})) completion->completed(bytes);
   for (const auto& [peer, packet] : std::exchange(packets_, {})) listener.on_packet(peer, packet);
+  for (const auto& [peer, breakage] : std::exchange(bad_news_, {})) {
+    if (breakage) {
+      listener.on_breakage(peer, *breakage);
+    } else {
+      listener.on_expulsion(peer);
+    }
+  }
   return any;
 }
 
@@ -260,8 +315,16 @@ GatePtr Node::copy(Memory to, Memory from, std::size_t bytes) {
       [=, to = reach(to), from = reach(from)] { std::memcpy(to, from, fails ? 0 : bytes); }, fails);
 }
 
-World::World(std::uint64_t seed, const Config& config, std::vector<int> placement, Time longest_latency, Tree control)
-    : random(seed), latency(longest_latency), tree(control), hosts(std::move(placement)), doorbells(hosts.size()) {
+World::World(std::uint64_t seed, const Config& config, std::vector<int> placement, Time longest_latency, Tree control,
+             bool is_joined)
+    : random(seed),
+      latency(longest_latency),
+      tree(control),
+      joined(is_joined),
+      lost_after(config.lost_after),
+      may_leave_packets(joined),
+      hosts(std::move(placement)),
+      doorbells(hosts.size()) {
   gate_news = 0;  // Or a seed would depend on those before it.
   const int size = static_cast<int>(hosts.size());
   std::map<int, std::vector<int>> sharing;
@@ -272,6 +335,11 @@ World::World(std::uint64_t seed, const Config& config, std::vector<int> placemen
     for (; host.own < std::ssize(ranks); ++host.own) views[ranks[host.own]] = host;
   }
   for (int rank = 0; rank < size; ++rank) nodes.emplace_back(*this, config, rank, size, views[rank]).nudge({});
+  for (const auto& [number, ranks] : sharing) {
+    for (const int one : ranks) {
+      for (const int other : ranks) connections.connect(one, other);
+    }
+  }
 }
 
 /// Its rings are often full, and its common slots often all taken.
@@ -343,6 +411,8 @@ void World::run_until(const std::function<bool()>& done) try {
 }
 
 void World::run_to_end() {
+  run_until([this] { return ranks_over + ranks_dead == std::ssize(nodes); });
+  for (Node& node : nodes) node.wake_the_dead();
   run_until([this] { return ranks_over == std::ssize(nodes) && events_.empty(); });
 }
 

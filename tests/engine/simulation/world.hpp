@@ -10,6 +10,7 @@
 #include <set>
 #include <vector>
 
+#include "connections.hpp"
 #include "engine/transport/heap_segment.hpp"
 #include "progress/engine.hpp"
 #include "progress/request/inbox.hpp"
@@ -42,6 +43,8 @@ class World;
 
 /// One rank: its engine, its end of the wire, and its GPU. The real rings carry what stays on its host.
 class Node final : public Transport, public Device {
+  World& world_;  ///< First, as the engine connects to a peer as it starts.
+
  public:
   Node(World& world, const Config& config, int rank, int size, const shm::Node& host);
 
@@ -53,6 +56,13 @@ class Node final : public Transport, public Device {
   void nudge(Time delay);
   /// A caller that waits takes up to this many turns, by the rules of `Driver`, and then rings for the progress thread.
   void run_as_caller(int turns);
+  /// It takes no turn until all the others have ended. Then it hears that it is lost, so that its engine can end too.
+  void kill();
+  void wake_the_dead();
+  [[nodiscard]] bool killed() const { return killed_; }
+  void hear_breakage(int peer, Breakage breakage);
+  void hear_expulsion(int peer);
+  [[nodiscard]] Time last_delivery(int peer) const { return last_delivery_[peer]; }
 
   void send_packet(int peer, std::span<std::byte> packet, Completion& completion) override;
   [[nodiscard]] bool over_tcp(int peer) const override;
@@ -60,6 +70,8 @@ class Node final : public Transport, public Device {
   void receive_chunk(int peer, int slot, std::span<std::byte> chunk, Completion& completion) override;
   /// Unlike MPI, it lets go of every chunk.
   void disconnect(int peer) override;
+  void expel(int peer) override;
+  void watch(int peer) override;
   bool poll(const Listener& listener) override;
 
   GatePtr copy(Memory to, Memory from, std::size_t bytes) override;
@@ -95,12 +107,12 @@ class Node final : public Transport, public Device {
   void turn();
   bool turn_engine();
   void insist_on_progress_thread() const;
+  void note_use_of_transport() const;
   void sleep();
   void wake_if_rung();
   void match(int sender, int slot);
   void complete(Completion& completion, std::size_t bytes);
 
-  World& world_;
   shm::Node host_;
   std::optional<std::uint32_t> marked_;  ///< Its doorbell, while it sleeps.
   std::unique_ptr<std::byte[]> pinned_;
@@ -110,18 +122,22 @@ class Node final : public Transport, public Device {
   std::map<std::pair<int, int>, Meeting> slots_;  ///< By sender and tag.
   std::list<Meeting> arriving_;                   ///< On the wire to this rank.
   std::set<int> disconnected_;
-  std::vector<Time> last_delivery_;  ///< Of a packet to each peer.
+  std::vector<std::pair<int, std::optional<Breakage>>> bad_news_;  ///< With no breakage, an expulsion.
+  std::vector<Time> last_delivery_;                                ///< Of a packet to each peer.
   Time next_turn_ = never;
   Time idle_since_{};
   bool caller_has_engine_ = false;
   bool over_ = false;  ///< Shutdown is. It may still give out messages.
   bool finished_ = false;
+  bool killed_ = false;
+  bool dead_ = false;  ///< Until `wake_the_dead`.
 };
 
 class World {
  public:
   /// `placement` has each rank's host. Its ranks share memory if the config says so.
-  World(std::uint64_t seed, const Config& config, std::vector<int> placement, Time latency, Tree control = {});
+  World(std::uint64_t seed, const Config& config, std::vector<int> placement, Time latency, Tree control = {},
+        bool is_joined = false);
 
   void after(Time delay, std::function<void()> event);
   /// Runs events until `done` says so. Ten virtual minutes count as a hang, beyond the time on the links.
@@ -139,12 +155,16 @@ class World {
   Time now{};
   Time latency;  ///< The longest.
   Tree tree;
+  const bool joined;
+  const Time lost_after;
   int ranks_over = 0;
+  int ranks_dead = 0;
   bool may_leave_packets = false;  ///< A rank is lost, or stood still in the last step of shutdown.
   Time longest_transit{};
   std::vector<int> hosts;
   std::deque<Doorbell> doorbells;
   std::deque<HeapSegment> segments;
+  Connections connections{*this, static_cast<int>(hosts.size())};
   std::deque<Node> nodes;
 
  private:
