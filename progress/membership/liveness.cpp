@@ -48,6 +48,8 @@ void Liveness::note_breakage(int peer, Breakage breakage) {
   switch (breakage) {
     case Breakage::died:
       return find_lost(peer, fmt::format("rank {} found that its process has died", context_.rank), true);
+    case Breakage::ended:
+      return find_lost(peer, fmt::format("rank {} found that its endpoint is gone", context_.rank), false);
     case Breakage::unreachable:
       return find_lost(
           peer, fmt::format("rank {} could not reach it for {}", context_.rank, seconds(context_.config.lost_after)),

@@ -20,6 +20,7 @@ class Completion {
 /// What the kernel has shown of a peer that can no longer be reached.
 enum class Breakage : std::uint8_t {
   died,
+  ended,        ///< Its endpoint is gone. But it may first have given this rank up, behind a broken link, and gone on.
   unreachable,  ///< Its host has not answered for `Config::lost_after`.
   cut,          ///< It lives, but a connection has broken, and may have lost bytes.
 };

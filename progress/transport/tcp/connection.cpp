@@ -101,6 +101,12 @@ void Connection::close(std::vector<Completion*>& done) {
   socket_ = {};
 }
 
+void Connection::reset(std::vector<Completion*>& done) {
+  const linger at_once{.l_onoff = 1, .l_linger = 0};
+  if (socket_) std::ignore = setsockopt(socket(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+  close(done);
+}
+
 void Connection::watch(std::uint32_t events) {
   const std::uint32_t before = std::exchange(watched_, events);
   if (before == events) return;

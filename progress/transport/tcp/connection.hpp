@@ -50,6 +50,8 @@ class Connection {
   /// Lets go of all frames. The socket stays open, so that the peer sees no break.
   void abandon(std::vector<Completion*>& done);
   void close(std::vector<Completion*>& done);
+  /// The same, and the peer can tell it from the end of this process.
+  void reset(std::vector<Completion*>& done);
 
   const int peer;
   const Purpose purpose;

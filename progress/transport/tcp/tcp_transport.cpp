@@ -77,6 +77,7 @@ void TcpTransport::disconnect(int peer) {
 
 void TcpTransport::expel(int peer) {
   peer_of(peer).expelled = true;
+  peer_of(peer)[Purpose::watch].reset(done_);
   want(peer, Purpose::expulsion);
 }
 
@@ -84,9 +85,12 @@ void TcpTransport::watch(int peer) {
   if (peer_of(peer).is_neighbour) return;
   want(peer, Purpose::packets);
   if (peer_of(peer)[Purpose::watch].state() != State::unused) return;
-  const bool is_this_host = wiring_.addresses[peer].socket.host() == wiring_.addresses[context_.rank].socket.host();
-  if (is_this_host) return peer_of(peer)[Purpose::watch].close(done_);
+  if (is_on_this_host(peer)) return peer_of(peer)[Purpose::watch].close(done_);
   want(peer, Purpose::watch);
+}
+
+bool TcpTransport::is_on_this_host(int peer) const {
+  return wiring_.addresses[peer].socket.host() == wiring_.addresses[context_.rank].socket.host();
 }
 
 Connection& TcpTransport::want(int peer, Purpose purpose) {
@@ -110,7 +114,9 @@ void TcpTransport::note_attempt(Connection& connection, int error) {
   Attempt& attempt = attempts_.at(&connection);
   attempt.retry_at = never;
   if (error == ECONNREFUSED) {
-    breakages_.emplace_back(connection.peer, Breakage::died);
+    connection.close(done_);
+    peer_of(connection.peer).refused = true;
+    judge_refusal(connection.peer);
   } else if (connection.state() == State::resting) {
     attempt.retry_at = context_.now + attempt.rest;
     attempt.rest = std::min(2 * attempt.rest, longest_rest);
@@ -268,7 +274,7 @@ bool TcpTransport::take(Connection& connection, const FrameReader::Frame& frame,
 }
 
 void TcpTransport::note_end(Connection& connection, int error) {
-  const Peer& peer = peer_of(connection.peer);
+  Peer& peer = peer_of(connection.peer);
   const bool host_is_silent = error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
   if (connection.state() == State::greeted && !host_is_silent && connection.purpose != Purpose::expulsion) {
     // Both ends connected at once, or the listener turned it out among strangers.
@@ -282,8 +288,11 @@ void TcpTransport::note_end(Connection& connection, int error) {
 
   connection.close(done_);
   if (connection.purpose == Purpose::probe || connection.purpose == Purpose::expulsion) return;
+  if (connection.purpose == Purpose::watch) peer.watch_ended_in_order = error == 0;
   if (peer.is_neighbour) {
     breakages_.emplace_back(connection.peer, Breakage::died);
+  } else if (peer.refused) {
+    judge_refusal(connection.peer);
   } else if (host_is_silent || peer.disconnected) {
     breakages_.emplace_back(connection.peer, Breakage::unreachable);
   } else {
@@ -291,12 +300,20 @@ void TcpTransport::note_end(Connection& connection, int error) {
   }
 }
 
+void TcpTransport::judge_refusal(int rank) {
+  Peer& peer = peer_of(rank);
+  if (peer[Purpose::watch].state() == State::open) return;  // Its end is on the way.
+  const bool too_soon_for_a_loss = steady_now() - wiring_.earliest_start < context_.config.lost_after / 2;
+  const bool proved = peer.watch_ended_in_order || is_on_this_host(rank) || too_soon_for_a_loss;
+  breakages_.emplace_back(rank, proved ? Breakage::died : Breakage::ended);
+}
+
 /// The peer's last packets may say that it has left, or that this rank is the one that is lost.
 void TcpTransport::report(int rank, Breakage breakage, const Listener& listener) {
   Peer& peer = peer_of(rank);
   while (receive(peer[Purpose::packets], listener)) continue;
   close_all(peer);
-  if (breakage == Breakage::died) peer[Purpose::expulsion].close(done_);
+  if (breakage <= Breakage::ended) peer[Purpose::expulsion].close(done_);
   if (breakage == Breakage::died || !peer.disconnected) listener.on_breakage(rank, breakage);
 }
 
@@ -307,6 +324,7 @@ void TcpTransport::let_go_of_chunks(Peer& peer) {
 }
 
 void TcpTransport::close_all(Peer& peer) {
+  peer[Purpose::watch].reset(done_);
   for (Connection& connection : peer.connections) {
     if (connection.purpose != Purpose::expulsion || connection.state() != State::unused) connection.close(done_);
   }

@@ -17,6 +17,7 @@ struct Wiring {
   std::vector<Address> addresses;  ///< By rank.
   std::uint64_t world = 0;         ///< As in `Hello`.
   std::unique_ptr<Acceptor> acceptor;
+  Time earliest_start{};                      ///< No rank's engine ran before this, on the steady clock.
   std::vector<Acceptor::Arrival> arrivals{};  ///< From the ranks that were quicker to start.
   /// A Unix socket to each rank that shares memory with this one. It carries nothing, and ends with that process.
   std::map<int, PrivateDescriptor> neighbours{};
@@ -29,7 +30,9 @@ struct Wiring {
 /// Connects to a peer when there is first something to send, with one connection for each `Purpose`. If both ends do
 /// so at once, the lower rank's counts. Frames wait for the listener's welcome, so an attempt can be repeated.
 ///
-/// A connection that breaks proves no death, so the peer's port is probed: only a refusal does.
+/// A connection that breaks proves no death, so the peer's port is probed. Even a refusal does not, as the peer may
+/// have lost this rank, gone on without it and finished. So a rank that gives a peer up resets their `watch`
+/// connection, and a death is proved by a refusal together with that connection's orderly end.
 class TcpTransport final : public RemoteTransport {
  public:
   TcpTransport(Context& context, Wiring wiring, std::size_t packet_bytes);
@@ -65,6 +68,8 @@ class TcpTransport final : public RemoteTransport {
     bool is_neighbour = false;
     bool disconnected = false;
     bool expelled = false;
+    bool refused = false;
+    bool watch_ended_in_order = false;
   };
   /// A connection that the peer's host has yet to take.
   struct Attempt {
@@ -86,6 +91,8 @@ class TcpTransport final : public RemoteTransport {
   /// Returns false if the frame has no place there.
   bool take(Connection& connection, const FrameReader::Frame& frame, const Listener& listener);
   void note_end(Connection& connection, int error);
+  void judge_refusal(int rank);
+  [[nodiscard]] bool is_on_this_host(int peer) const;
   void report(int rank, Breakage breakage, const Listener& listener);
   void let_go_of_chunks(Peer& peer);
   void close_all(Peer& peer);

@@ -6,6 +6,7 @@ namespace towline::simulation {
 
 void Connections::connect(int one, int other) {
   if (!world_.joined || one == other || !peers_[one].insert(other).second) return;
+  if (!are_apart(one, other) && !ended_[other]) watched_.insert(std::minmax(one, other));
   observe(one, other);
   if (!are_apart(one, other) && peers_[other].insert(one).second) observe(other, one);
 }
@@ -39,6 +40,7 @@ void Connections::cut_one(int rank) {
 }
 
 void Connections::expel(int from, int to) {
+  watched_.erase(std::minmax(from, to));
   if (!world_.joined || are_apart(from, to)) return;
   world_.after(world_.random.delay(world_.latency), [=, this] { world_.nodes[to].hear_expulsion(from); });
 }
@@ -51,7 +53,9 @@ bool Connections::are_apart(int one, int other) const {
 
 void Connections::observe(int rank, int peer) {
   if (!are_apart(rank, peer)) {
-    if (ended_[peer]) tell(rank, peer, Breakage::died);
+    const bool proved = (watched_.contains(std::minmax(rank, peer)) && !is_broken(rank, peer)) ||
+                        world_.hosts[rank] == world_.hosts[peer] || world_.now < world_.lost_after / 2;
+    if (ended_[peer]) tell(rank, peer, proved ? Breakage::died : Breakage::ended);
     return;
   }
   const Time patience = saturating_add(world_.lost_after, world_.random.delay(std::chrono::seconds(1)));
@@ -70,7 +74,7 @@ void Connections::observe(int rank, int peer) {
 
 /// It comes behind the packets that arrive.
 void Connections::tell(int rank, int peer, Breakage breakage) {
-  const bool waits = breakage == Breakage::died && delivers(peer, rank);
+  const bool waits = breakage != Breakage::cut && delivers(peer, rank);
   const Time last_packet = waits ? world_.nodes[peer].last_delivery(rank) : Time{};
   world_.after(std::max(last_packet - world_.now, Time{}) + world_.random.delay(4 * world_.latency),
                [=, this] { world_.nodes[rank].hear_breakage(peer, breakage); });

@@ -47,6 +47,7 @@ class Connections {
   Time healed_at_{};
   std::vector<std::set<int>> peers_;
   std::set<std::pair<int, int>> broken_;
+  std::set<std::pair<int, int>> watched_;  ///< The pairs whose `watch` connection is open, or has ended in order.
 };
 
 }  // namespace towline::simulation
