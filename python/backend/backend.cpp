@@ -1,8 +1,11 @@
 #include "backend.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <optional>
 #include <utility>
+
+#include <towline/when.hpp>
 
 #include "calls.hpp"
 #include "errors.hpp"
@@ -11,7 +14,15 @@
 namespace towline::pytorch {
 namespace {
 
+/// How long `shutdown` stays to see its world end. That takes milliseconds, unless a peer does not answer.
+constexpr auto ending_patience = std::chrono::milliseconds(200);
+
 thread_local Timeout overriding_timeout;
+
+bool message_timeout_is_set() {
+  const char* const setting = std::getenv("TOWLINE_MESSAGE_TIMEOUT");
+  return setting != nullptr && *setting != '\0';
+}
 
 at::TensorList first_of(const TensorLists& lists) { return lists.empty() ? at::TensorList() : lists.front(); }
 
@@ -25,13 +36,46 @@ std::string description_in(const auto& options) {
 
 using c10d::OpType;
 
-Backend::Backend(Comm comm, std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks)
-    : c10d::Backend(comm.rank(), comm.size()),
-      group_(std::make_shared<Group>(std::move(comm), std::move(global_ranks))),
-      timeout_(timeout) {}
+Backend::Backend(std::shared_ptr<Group> group, std::chrono::milliseconds timeout)
+    : c10d::Backend(group->comm().rank(), group->comm().size()),
+      group_(std::move(group)),
+      timeout_(timeout),
+      times_messages_(!message_timeout_is_set()) {}
+
+Backend::~Backend() {
+  if (interpreter::closed()) return;
+  try {
+    leave();
+  } catch (const std::exception& error) {
+    TORCH_WARN("towline: a group that was dropped could not be destroyed: ", error.what());
+  }
+}
+
+std::shared_future<void> Backend::leave() {
+  if (group_->inherited()) return {};
+  group_->destroy();
+  std::shared_ptr<World> world = group_->take_world();
+  if (!world) return {};
+  if (std::vector<Future<void>> unfinished = Operation::unfinished(*group_); !unfinished.empty()) {
+    const Future<void> all_ended = when_all(std::move(unfinished));
+    const auto keep = [world] {};
+    detail::attach(detail::state_of(all_ended), keep, detail::Lane::prompt);
+    return {};
+  }
+  return world.use_count() == 1 ? world->ended() : std::shared_future<void>();
+}
+
+void Backend::shutdown() {
+  const std::shared_future<void> world_ended = leave();
+  if (!world_ended.valid() || interpreter::closed()) return;
+  const interpreter::WithoutGil released;
+  world_ended.wait_for(ending_patience);
+}
 
 c10::intrusive_ptr<Backend> Backend::channel(const std::string& name) const {
-  return c10::make_intrusive<Backend>(group_->open_channel(name), timeout_.load(), group_->global_ranks());
+  std::shared_ptr<World> world = group_->world();
+  auto group = std::make_shared<Group>(std::move(world), group_->open_channel(name), group_->global_ranks());
+  return c10::make_intrusive<Backend>(std::move(group), timeout_.load());
 }
 
 Timeout Backend::override_timeout(Timeout timeout) { return std::exchange(overriding_timeout, timeout); }
@@ -46,7 +90,8 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
     std::vector<std::uint64_t> global_ranks(ranks.size());
     std::transform(ranks.begin(), ranks.end(), global_ranks.begin(),
                    [&](int rank) { return group_->global_ranks()[rank]; });
-    return c10::make_intrusive<Backend>(std::move(members), options->timeout, std::move(global_ranks));
+    auto group = std::make_shared<Group>(group_->world(), std::move(members), std::move(global_ranks));
+    return c10::make_intrusive<Backend>(std::move(group), options->timeout);
   } catch (const Error&) {
     std::rethrow_exception(translate_current());
   }
@@ -74,9 +119,9 @@ void Backend::addEphemeralTimeout(const std::chrono::milliseconds& extension) {
   extensions_.add(extension);
 }
 
-Timeout Backend::timeout_of(OpType type, std::chrono::milliseconds given, Extensions::Duration extension) const {
-  if (!is_collective(type)) return overriding_timeout;
+Timeout Backend::timeout_of(const Call& call, std::chrono::milliseconds given, Extensions::Duration extension) const {
   if (const auto overriding = overriding_timeout.value()) return *overriding + extension;
+  if (call.listens || (!is_collective(call.type) && !times_messages_)) return {};
   if (given.count() <= 0) given = timeout_;
   return given.count() > 0 ? Timeout(given + extension) : Timeout(no_timeout);
 }
@@ -87,7 +132,7 @@ Backend::WorkPointer Backend::run(const Call& call, std::chrono::milliseconds ti
   if (const std::exception_ptr refusal = group_->refusal()) std::rethrow_exception(refusal);
   const bool collective = is_collective(call.type);
   const Extensions::Grant extension = collective ? extensions_.grant() : Extensions::Grant();
-  Staging staging(group_->hazards(), collective, timeout_of(call.type, timeout, extension.total));
+  Staging staging(group_->hazards(), collective, timeout_of(call, timeout, extension.total));
   std::exception_ptr error;
   try {
     const at::AutoDispatchBelowADInplaceOrView unseen_by_autograd;
@@ -135,12 +180,12 @@ Backend::WorkPointer Backend::recv(Tensors& tensors, int from, int tag) {
 }
 
 Backend::WorkPointer Backend::recvAnysource(Tensors& tensors, int tag) {
-  return run({OpType::RECVANYSOURCE, "recv", tensors}, {},
+  return run({.type = OpType::RECVANYSOURCE, .name = "recv", .inputs = tensors, .listens = true}, {},
              [&](Staging& staging) { calls::recv(comm_, staging, only(tensors), std::nullopt, tag); });
 }
 
 Backend::WorkPointer Backend::recv_message(std::optional<int> from, int tag) {
-  return run({OpType::RECV, "recv_message"}, {},
+  return run({.type = OpType::RECV, .name = "recv_message", .listens = !from}, {},
              [&](Staging& staging) { calls::recv_message(comm_, staging, from, tag); });
 }
 

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -28,8 +29,9 @@ class Backend final : public c10d::Backend {
  public:
   using WorkPointer = c10::intrusive_ptr<c10d::Work>;
 
-  /// `global_ranks` are the members' ranks in the default group.
-  Backend(Comm comm, std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks);
+  Backend(std::shared_ptr<Group> group, std::chrono::milliseconds timeout);
+  /// Destroys the group, unless the interpreter has ended.
+  ~Backend() override;
 
   /// The same ranks with an order of their own. Each call gives a new channel.
   [[nodiscard]] c10::intrusive_ptr<Backend> channel(const std::string& name) const;
@@ -99,15 +101,17 @@ class Backend final : public c10d::Backend {
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<Options>& options) override;
 
-  /// Fails the unmatched receives and refuses new calls. It waits for no peer, and the rest goes on to its end.
-  void shutdown() override { group_->destroy(); }
-  /// Fails the group on all its ranks, and waits for none.
+  /// Fails the unmatched receives and refuses new calls. The rest goes on to its end, and keeps the world until then.
+  void shutdown() override;
+  /// Fails the group on all its ranks, and waits for none. It keeps its world, in which the peers may make new groups.
   void abort() override { group_->abort(); }
 
  private:
+  /// Destroys the group. If its world begins to end now, the result is ready once it has, and otherwise it is empty.
+  std::shared_future<void> leave();
   /// Has `submit` fill in a plan, and makes a `Work` of it. A `timeout` that is not positive means the group's.
   WorkPointer run(const Call& call, std::chrono::milliseconds timeout, c10::function_ref<void(Staging&)> submit);
-  [[nodiscard]] Timeout timeout_of(c10d::OpType type, std::chrono::milliseconds given,
+  [[nodiscard]] Timeout timeout_of(const Call& call, std::chrono::milliseconds given,
                                    Extensions::Duration extension) const;
 
   std::shared_ptr<Group> group_;
@@ -115,6 +119,7 @@ class Backend final : public c10d::Backend {
   Batches batches_;
   Extensions extensions_;
   std::atomic<std::chrono::milliseconds> timeout_;
+  bool times_messages_;  ///< The group's timeout is that of its messages too.
   std::atomic<std::uint64_t> collectives_{0};
   std::atomic<std::uint64_t> splits_{0};
 };

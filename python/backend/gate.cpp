@@ -10,12 +10,17 @@
 
 #include "interpreter.hpp"
 #include "operation.hpp"
+#include "per_process.hpp"
 #include "side_stream.hpp"
 
 namespace towline::pytorch {
 namespace {
 
-std::atomic<std::size_t> closed_gates{0};  ///< Those that are armed. Publishes nothing.
+struct ClosedGates {
+  std::atomic<std::size_t> count{0};  ///< Those that are armed. Publishes nothing.
+};
+
+std::atomic<std::size_t>& closed_gates() { return per_process<ClosedGates>().count; }
 
 }  // namespace
 
@@ -30,7 +35,7 @@ void Gate::arm(std::unique_ptr<Gate> gate) {
   std::vector<Future<void>> ends;
   for (const Operation::Pointer& each : gate->earlier_) ends.push_back(each->ended());
   const Future<void> all_ended = when_all(std::move(ends));
-  ++closed_gates;
+  ++closed_gates();
   // A bare pointer: once the interpreter is ending, the tensors must leak rather than be dropped.
   const auto open = [armed = gate.release()] {
     const interpreter::Visit visit;
@@ -39,14 +44,14 @@ void Gate::arm(std::unique_ptr<Gate> gate) {
     } else {
       armed->promise_.set_exception(std::make_exception_ptr(Error(Errc::shutdown, "the interpreter is exiting")));
     }
-    --closed_gates;
+    --closed_gates();
   };
   detail::attach(detail::state_of(all_ended), open, detail::Lane::prompt);
 }
 
 void Gate::wait_for_all(std::chrono::duration<double> patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
-  while (closed_gates > 0 && std::chrono::steady_clock::now() < deadline) {
+  while (closed_gates() > 0 && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }

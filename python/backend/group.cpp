@@ -1,11 +1,24 @@
 #include "group.hpp"
 
+#include <utility>
+
 #include <c10/util/Exception.h>
 
 #include "errors.hpp"
-#include "interpreter.hpp"
 
 namespace towline::pytorch {
+
+std::shared_ptr<World> Group::world() {
+  if (inherited()) std::rethrow_exception(refusal());
+  const std::lock_guard lock(mutex_);
+  if (!world_) std::rethrow_exception(refusal());
+  return world_;
+}
+
+std::shared_ptr<World> Group::take_world() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(world_, nullptr);
+}
 
 Comm Group::open_channel(const std::string& name) {
   const std::lock_guard lock(mutex_);
@@ -19,8 +32,8 @@ Comm Group::open_channel(const std::string& name) {
 std::shared_ptr<const Comm> Group::sparse_channel() {
   const std::lock_guard lock(mutex_);
   if (sparse_) return sparse_;
-  sparse_.reset(new Comm(comm_.channel("sparse")), [](const Comm* channel) {
-    if (!interpreter::in_forked_child()) channel->close();
+  sparse_.reset(new Comm(comm_.channel("sparse")), [origin = origin_](const Comm* channel) {
+    if (!origin.inherited()) channel->close();
     delete channel;
   });
   return sparse_;
@@ -28,7 +41,7 @@ std::shared_ptr<const Comm> Group::sparse_channel() {
 
 void Group::end(Ending ending) {
   Ending before = Ending::none;
-  if (!ending_.compare_exchange_strong(before, ending) || interpreter::in_forked_child()) return;
+  if (!ending_.compare_exchange_strong(before, ending) || inherited()) return;
   if (ending == Ending::aborted) {
     note_failure(Errc::aborted);
     comm_.abort("the process group was aborted");
@@ -41,6 +54,10 @@ void Group::end(Ending ending) {
 }
 
 std::exception_ptr Group::refusal() const {
+  if (inherited()) {
+    return dist_error(Errc::launch,
+                      "this process was forked from the one that made the group. It may make groups of its own");
+  }
   const Ending ending = ending_;
   if (ending == Ending::none) return nullptr;
   const std::string group = c10::str("the process group on channel \"", comm_.name(), "\"");
@@ -73,7 +90,7 @@ void Group::add_failure_hook(std::int64_t id, std::function<void()> hook) {
 }
 
 void Group::remove_failure_hook(std::int64_t id) {
-  if (interpreter::in_forked_child()) return;
+  if (inherited()) return;
   const std::lock_guard lock(mutex_);
   failure_hooks_.erase(id);
 }

@@ -15,6 +15,8 @@
 #include <towline/comm.hpp>
 
 #include "hazards.hpp"
+#include "interpreter.hpp"
+#include "world.hpp"
 
 namespace towline::pytorch {
 
@@ -22,9 +24,16 @@ namespace towline::pytorch {
 /// `Backend`. Every member is safe from any thread.
 class Group {
  public:
-  /// `global_ranks` are the members' ranks in the default group.
-  Group(Comm comm, std::vector<std::uint64_t> global_ranks)
-      : comm_(std::move(comm)), global_ranks_(std::move(global_ranks)) {}
+  /// `comm` is a channel of `world`. `global_ranks` are the members' ranks in the default group.
+  Group(std::shared_ptr<World> world, Comm comm, std::vector<std::uint64_t> global_ranks)
+      : comm_(std::move(comm)), global_ranks_(std::move(global_ranks)), world_(std::move(world)) {}
+
+  /// Whether this process has it from the one that forked it.
+  [[nodiscard]] bool inherited() const { return origin_.inherited(); }
+  /// For a new group to share. It throws if this one has let go of it.
+  [[nodiscard]] std::shared_ptr<World> world();
+  /// Lets go of the world. Later calls return null.
+  [[nodiscard]] std::shared_ptr<World> take_world();
 
   [[nodiscard]] const Comm& comm() const { return comm_; }
   [[nodiscard]] const std::vector<std::uint64_t>& global_ranks() const { return global_ranks_; }
@@ -38,7 +47,7 @@ class Group {
 
   void destroy() { end(Ending::destroyed); }
   void abort() { end(Ending::aborted); }
-  /// What calls raise once it has ended, and null until then.
+  /// What calls raise once it has ended, or in a forked child. Otherwise null.
   [[nodiscard]] std::exception_ptr refusal() const;
   /// An operation's error as the program sees it.
   [[nodiscard]] std::exception_ptr translate(const Error& error, bool receive) const;
@@ -58,6 +67,7 @@ class Group {
   enum class Ending : std::uint8_t { none, destroyed, aborted };
   void end(Ending ending);
 
+  interpreter::Origin origin_;
   Comm comm_;
   std::vector<std::uint64_t> global_ranks_;
   std::atomic<Ending> ending_{Ending::none};    ///< Publishes nothing.
@@ -66,6 +76,7 @@ class Group {
 
   std::mutex mutex_;                                     ///< Guards the rest.
   std::unordered_map<std::size_t, std::uint64_t> uses_;  ///< By the hash of a channel's name.
+  std::shared_ptr<World> world_;
   std::shared_ptr<const Comm> sparse_;
   std::optional<Errc> failure_;
   std::map<std::int64_t, std::function<void()>> failure_hooks_;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "interpreter.hpp"
-
 namespace towline::pytorch {
 
 Hazards::Key Hazards::key_of(const Access& access) {
@@ -45,8 +43,6 @@ void Hazards::remove(std::span<const Access> accesses) {
 Hazards::Operations Hazards::conflicts(std::span<const Access> accesses, bool collective) {
   Operations found;
   if (!any_staged() && std::ranges::none_of(accesses, &Access::staged)) return found;
-  // The lock may belong to a thread that is not there, and the library is about to refuse the call.
-  if (interpreter::in_forked_child()) return found;
   {
     const std::lock_guard lock(mutex_);
     for (const Access& access : accesses) {

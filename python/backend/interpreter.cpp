@@ -20,18 +20,29 @@ std::chrono::steady_clock::time_point failed_at;
 thread_local bool excused = false;
 thread_local bool visiting = false;
 unsigned long main_thread = 0;
-bool forked = false;
+unsigned forks = 0;  ///< How many lie between this process and the one that imported the module.
 
 bool on_main_thread() { return PyThread_get_thread_ident() == main_thread; }
+
+/// Only the thread that forked is there, and Python makes it the main one.
+void begin_child() {
+  ++forks;
+  main_thread = PyThread_get_thread_ident();
+  visits = visiting ? 1 : 0;
+  ending = false;
+  failed = false;
+}
 
 }  // namespace
 
 void open() {
   main_thread = pybind11::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
-  if (pthread_atfork(nullptr, nullptr, [] { forked = true; }) != 0) throw std::bad_alloc();
+  if (pthread_atfork(nullptr, nullptr, begin_child) != 0) throw std::bad_alloc();
 }
 
-bool in_forked_child() { return forked; }
+Origin::Origin() : forks_(forks) {}
+
+bool Origin::inherited() const { return forks_ != forks; }
 
 Visit::Visit() : admitted_((visits.fetch_add(1) & closed_bit) == 0) { visiting = true; }
 

@@ -13,7 +13,16 @@ namespace towline::pytorch::interpreter {
 /// Called once, with the GIL, when the module is imported.
 void open();
 
-bool in_forked_child();
+/// The process in which its owner was made. A forked child must leave alone what it has only a picture of.
+class Origin {
+ public:
+  Origin();
+
+  [[nodiscard]] bool inherited() const;
+
+ private:
+  unsigned forks_;
+};
 
 /// Held by a pool thread while it uses torch. If it is false, the interpreter is ending and torch is out of bounds.
 class Visit {

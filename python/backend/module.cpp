@@ -4,12 +4,15 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include <chrono>
+#include <future>
+#include <memory>
 #include <optional>
 #include <string>
 #include <thread>
 #include <tuple>
 #include <vector>
 
+#include <towline/join.hpp>
 #include <towline/runtime.hpp>
 
 #include "backend.hpp"
@@ -17,11 +20,18 @@
 #include "gate.hpp"
 #include "interpreter.hpp"
 #include "work.hpp"
+#include "world.hpp"
 
 namespace towline::pytorch {
 namespace {
 
 namespace py = pybind11;
+using ReleasesGil = py::call_guard<py::gil_scoped_release>;
+
+/// Finds a world for as long as some group keeps it.
+struct WeakWorld {
+  std::weak_ptr<World> world;
+};
 
 /// torch 2.11 deep-copies a backend's options to split it, which its own class does not allow.
 struct CopyableOptions : c10d::Backend::Options {
@@ -30,8 +40,8 @@ struct CopyableOptions : c10d::Backend::Options {
 
 /// Lets waiting calls start and running callbacks end, then keeps our threads out of the interpreter for good.
 void leave_interpreter(std::chrono::duration<double> patience) {
-  if (interpreter::in_forked_child()) return;
   Gate::wait_for_all(patience);
+  World::wait_for_endings(std::chrono::seconds(1));
   interpreter::begin_ending();
   if (!interpreter::close_when_idle(std::chrono::seconds(1))) {
     // A callback may be waiting for a rank that will never answer.
@@ -42,18 +52,53 @@ void leave_interpreter(std::chrono::duration<double> patience) {
   std::this_thread::sleep_for(std::chrono::milliseconds(5));
 }
 
-void release_threads() {
-  if (!interpreter::in_forked_child()) interpreter::turn_threads_away(Operation::abandon_all);
-}
+void release_threads() { interpreter::turn_threads_away(Operation::abandon_all); }
 
-py::dict counters_of(const Runtime& runtime) {
-  const Counters counters = runtime.counters();
+py::dict all_counters() {
+  const Counters counters = [] {
+    const py::gil_scoped_release released;
+    return World::counters();
+  }();
   using py::literals::operator""_a;
   return py::dict("submitted"_a = counters.submitted, "succeeded"_a = counters.succeeded, "failed"_a = counters.failed,
                   "bytes_sent"_a = counters.bytes_sent, "bytes_received"_a = counters.bytes_received,
                   "envelopes_sent"_a = counters.envelopes_sent, "packets_sent"_a = counters.packets_sent,
                   "chunks_sent"_a = counters.chunks_sent, "bytes_staged"_a = counters.bytes_staged,
                   "bytes_held"_a = counters.bytes_held);
+}
+
+auto all_pending() {
+  std::vector<std::tuple<std::string, std::string, std::string, std::chrono::nanoseconds>> list;
+  for (const Pending& each : World::pending()) list.emplace_back(each.channel, each.operation, each.state, each.age);
+  return list;
+}
+
+/// It joins on another thread, so that Ctrl-C can interrupt the wait for a host that cannot be reached.
+std::shared_ptr<World> join_world(Endpoint& endpoint, const std::vector<std::string>& addresses, double seconds) {
+  Config config;
+  config.timeout = *Timeout(std::chrono::duration<double>(seconds)).value();
+  std::packaged_task<std::shared_ptr<World>()> joining([own = std::move(endpoint), addresses, config]() mutable {
+    return std::make_shared<World>(join(std::move(own), addresses, config));
+  });
+  std::future<std::shared_ptr<World>> joined = joining.get_future();
+  std::thread(std::move(joining)).detach();
+  while (joined.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) interpreter::check_signals();
+  interpreter::park_if_ending();
+  return joined.get();
+}
+
+/// It lasts as long as the process, since every rank of the job would have to agree to start another.
+std::shared_ptr<World> mpi_world() {
+  static const auto* const world = new std::shared_ptr(std::make_shared<World>(Runtime()));
+  return *world;
+}
+
+/// `members` are ranks of `world`. Equal names are one channel, and `title` is what reports call it.
+c10::intrusive_ptr<Backend> make_backend(const std::shared_ptr<World>& world, const std::vector<std::uint64_t>& members,
+                                         const std::string& name, const std::string& title,
+                                         std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks) {
+  auto group = std::make_shared<Group>(world, world->comm().subgroup(members, name, title), std::move(global_ranks));
+  return c10::make_intrusive<Backend>(std::move(group), timeout);
 }
 
 Work& receive_in(c10d::Work& work) {
@@ -71,8 +116,29 @@ std::pair<std::uint64_t, at::Tensor> message_in(c10d::Work& work) {
   return {receive.operation().group().global_ranks()[receive.sourceRank()], receive.result().front()};
 }
 
+void define_worlds(py::module_& module) {
+  py::class_<Endpoint>(module, "Endpoint").def(py::init<>()).def("address", &Endpoint::address);
+
+  py::class_<World, std::shared_ptr<World>>(module, "World")
+      .def_property_readonly("rank", [](const World& self) { return self.comm().rank(); })
+      .def_property_readonly("size", [](const World& self) { return self.comm().size(); })
+      .def("intact", &World::intact, ReleasesGil());
+
+  py::class_<WeakWorld>(module, "WeakWorld")
+      .def(py::init([](const std::shared_ptr<World>& world) { return WeakWorld{world}; }))
+      .def("get", [](const WeakWorld& self) {
+        const std::shared_ptr<World> world = self.world.lock();
+        return world && !world->inherited() ? world : nullptr;
+      });
+
+  module.def("join", join_world, ReleasesGil());
+  module.def("mpi_world", mpi_world, ReleasesGil());
+  module.def("end_worlds", World::end_all, ReleasesGil());
+  module.def("counters", all_counters);
+  module.def("pending", all_pending, ReleasesGil());
+}
+
 void define(py::module_& module) {
-  using ReleasesGil = py::call_guard<py::gil_scoped_release>;
   py::module_::import("torch.distributed");
   interpreter::open();
   py::register_local_exception_translator([](std::exception_ptr thrown) {
@@ -84,12 +150,15 @@ void define(py::module_& module) {
     }
   });
 
+  define_worlds(module);
+
   py::class_<CopyableOptions, c10d::Backend::Options, c10::intrusive_ptr<CopyableOptions>>(module, "Options")
       .def("__deepcopy__", [](const CopyableOptions& self, const py::dict& /*memo*/) {
         return c10::make_intrusive<CopyableOptions>(self);
       });
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+      .def(py::init(&make_backend))
       .def("channel", &Backend::channel)
       .def("recv_message", &Backend::recv_message, ReleasesGil())
       // torch 2.11 offers it on NCCL's class alone.
@@ -98,32 +167,6 @@ void define(py::module_& module) {
           "options", [](Backend& self) { return c10::make_intrusive<CopyableOptions>(*self.getBackendOptions()); })
       // torch asks this of the ranks that a new group leaves out. They have nothing to do.
       .def("perform_nocolor_split", [](const Backend& /*self*/, const py::object& /*device*/) {});
-
-  // Python never destroys it: the library's exit handler knows the exit status, and so whether to wait for the peers.
-  py::class_<Runtime, std::unique_ptr<Runtime, py::nodelete>>(module, "Runtime")
-      .def(py::init([] {
-        const py::gil_scoped_release released;
-        return new Runtime;
-      }))
-      .def_property_readonly("rank", [](const Runtime& self) { return self.world().rank(); })
-      .def_property_readonly("size", [](const Runtime& self) { return self.world().size(); })
-      .def("group",
-           [](const Runtime& self, const std::vector<std::uint64_t>& ranks, const std::string& name,
-              const std::string& title, std::chrono::milliseconds timeout) {
-             return c10::make_intrusive<Backend>(self.world().subgroup(ranks, name, title), timeout, ranks);
-           })
-      .def("counters", counters_of)
-      .def(
-          "pending",
-          [](const Runtime& self) {
-            std::vector<std::tuple<std::string, std::string, std::string, std::chrono::nanoseconds>> list;
-            for (const Pending& each : self.pending()) {
-              list.emplace_back(each.channel, each.operation, each.state, each.age);
-            }
-            return list;
-          },
-          ReleasesGil())
-      .def("shutdown", &Runtime::shutdown, ReleasesGil());
 
   module.def("message", message_in, ReleasesGil());
   module.def(

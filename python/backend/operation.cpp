@@ -12,6 +12,7 @@
 
 #include "errors.hpp"
 #include "interpreter.hpp"
+#include "per_process.hpp"
 #include "side_stream.hpp"
 
 namespace towline::pytorch {
@@ -50,11 +51,7 @@ struct Registry {
   std::uint64_t last_serial = 0;
 };
 
-/// Never destroyed, since daemon threads may use it during exit.
-Registry& registry() {
-  static auto* const instance = new Registry;
-  return *instance;
-}
+Registry& registry() { return per_process<Registry>(); }
 
 }  // namespace
 
@@ -82,7 +79,7 @@ Operation::Pointer Operation::start(Plan plan, std::shared_ptr<Group> group, c10
 
 void Operation::unlist() {
   // In a forked child the lock may belong to a thread that is not there.
-  if (serial_ == 0 || interpreter::in_forked_child()) return;
+  if (serial_ == 0 || group_->inherited()) return;
   group_->hazards().remove(plan_.accesses);
   const std::lock_guard lock(registry().mutex);
   registry().operations.erase(Registry::key(group_.get(), is_collective(type_), std::exchange(serial_, 0)));
@@ -108,6 +105,17 @@ void Operation::settle_ended_collectives(const Group& group) {
     if (!oldest->ended_.ready()) return;
     oldest->settle();
   }
+}
+
+std::vector<Future<void>> Operation::unfinished(const Group& group) {
+  std::vector<Future<void>> found;
+  Registry& all = registry();
+  const std::lock_guard lock(all.mutex);
+  const auto end = all.operations.upper_bound(Registry::key(&group, true, all.last_serial));
+  for (auto next = all.operations.lower_bound(Registry::key(&group, false, 0)); next != end; ++next) {
+    if (!next->second.ended.ready()) found.push_back(next->second.ended);
+  }
+  return found;
 }
 
 Operation::Pointer Operation::oldest_collective(const Group* group, std::uint64_t last) {

@@ -59,6 +59,8 @@ class Operation : public std::enable_shared_from_this<Operation> {
   static void include_earlier_collectives(const Group& group, Plan& plan);
   /// Settles those of the group's collectives that have ended, so that the group knows of their failures.
   static void settle_ended_collectives(const Group& group);
+  /// The ends of the group's operations that the library is not done with.
+  [[nodiscard]] static std::vector<Future<void>> unfinished(const Group& group);
   /// Abandons the unfinished operations of every group.
   static void abandon_all();
 

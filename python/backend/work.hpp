@@ -17,6 +17,7 @@ struct Call {
   c10d::OpType type;
   const char* name;
   at::TensorList inputs{};
+  bool listens = false;  ///< It receives from any rank.
 };
 
 /// An `Operation` as torch sees it. Dropping it cancels nothing.

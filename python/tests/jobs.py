@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -14,16 +15,35 @@ from typing import Any
 
 import pytest
 
-from towline import _mpi
+from towline import _build, _mpi, _process
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
 Command = list[str | Path]
 Variables = dict[str, Any]
 has_slurm = pytest.mark.skipif(
     os.geteuid() != 0 or not shutil.which("slurmd", path="/usr/sbin"), reason="needs root and Slurm"
 )
+
+
+def mpi_launcher() -> str:
+    """Open MPI 4 and 5 can stand in for each other as libraries, but each needs its own launcher."""
+    _process.load_backend()
+    library = _mpi.require_one_library()
+    if _build.MPIRUN and library == Path(_build.MPI_LIBRARY).resolve():
+        return _build.MPIRUN
+    # Debian keeps libraries a folder deeper, and its mpirun may be another MPI's.
+    beside = [folder / "bin" / name for folder in library.parents[1:3] for name in ("mpirun.openmpi", "mpirun")]
+    return next((str(each) for each in beside if each.exists()), _build.MPIRUN or "mpirun")
+
+
+def torchrun(ranks: int) -> Command:
+    return [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", str(ranks)]
+
+
+def free_port() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return str(free.getsockname()[1])
 
 
 def mpirun(ranks: int) -> Command:
@@ -45,7 +65,7 @@ def run(command: Command, *, succeeds: bool = True, seconds: float = 100, **vari
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
         # Open MPI 4 and 5 have different names for where shared memory goes.
         folders = ["TMPDIR", "OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"]
-        environment = os.environ | {"MPIEXEC": _mpi.mpirun()} | dict.fromkeys(folders, scratch) | variables
+        environment = os.environ | {"MPIEXEC": mpi_launcher()} | dict.fromkeys(folders, scratch) | variables
         environment |= {"JOB_MARKER": marker, "OMP_NUM_THREADS": "1"}
         job = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         with suppress(subprocess.TimeoutExpired):

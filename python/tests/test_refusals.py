@@ -28,22 +28,26 @@ def test_another_torch_version_is_told_to_rebuild(monkeypatch: pytest.MonkeyPatc
         dist.init_process_group("towline")
 
 
-def test_a_failing_mpirun_is_reported(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
-    broken = tmp_path / "mpirun"
-    broken.write_text("#!/bin/sh\necho out of order\nexit 1\n")
-    broken.chmod(0o700)
-    monkeypatch.setattr("towline._mpi.mpirun", lambda: str(broken))
-    with pytest.raises(dist.DistBackendError, match=r"(?s)out of order.*mpirun -n 1"):
-        dist.init_process_group("towline", store=dist.HashStore(), rank=0, world_size=1)
+def test_a_part_of_an_mpi_job_needs_an_address(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("OMPI_COMM_WORLD_RANK", "0")
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "3")
+    with pytest.raises(ValueError, match="MASTER_ADDR expected"):
+        dist.init_process_group("towline", rank=0, world_size=2)
 
 
 def test_two_mpis_are_refused_by_name(tmp_path: Path) -> None:
     other = tmp_path / "libmpich.so.12"
     subprocess.run(["c++", "-shared", "-x", "c++", "/dev/null", "-o", other], check=True)
-    program = f"""import ctypes, torch.distributed as dist
+    program = f"""import ctypes, os, torch.distributed as dist
 ctypes.CDLL({str(other)!r})
-dist.init_process_group("towline", store=dist.HashStore(), rank=0, world_size=1)"""
-    error = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=100).stderr
+dist.init_process_group("towline", store=dist.HashStore(), rank=0, world_size=1)
+dist.destroy_process_group()
+print("a joined world does not mind", flush=True)
+os.environ["OMPI_COMM_WORLD_SIZE"] = "1"
+dist.init_process_group("towline")"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=100)
+    assert "does not mind" in result.stdout
+    error = result.stderr
     assert "two MPI libraries" in error and str(other) in error and "libmpi.so.40" in error
 
 

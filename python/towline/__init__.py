@@ -1,4 +1,4 @@
-"""A torch.distributed backend over MPI: `torch.distributed.init_process_group("towline")`.
+"""A torch.distributed backend: `torch.distributed.init_process_group("towline")`.
 
 `import torch` imports this package, so it loads the compiled backend only when a process group asks for it.
 """
@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch.distributed import ProcessGroup, Work
 
+    from towline._standalone import ProcessGroupTowline
+
 __all__ = [
     "Message",
     "Pending",
+    "ProcessGroupTowline",
     "cancel",
     "channel",
     "counters",
@@ -80,9 +83,9 @@ def irecv_message(src: int | None = None, group: ProcessGroup | None = None, tag
 
 def message(work: Work) -> Message:
     """Waits for the work of `irecv_message` or `dist.irecv`, and returns what it received."""
-    from towline import _runtime
+    from towline import _process
 
-    return Message(*_runtime.backend().message(work))
+    return Message(*_process.backend().message(work))
 
 
 def cancel(work: Work) -> bool:
@@ -90,9 +93,9 @@ def cancel(work: Work) -> bool:
 
     If it has matched a message, or has ended, this returns False and changes nothing. So no message is lost.
     """
-    from towline import _runtime
+    from towline import _process
 
-    withdrawn: bool = _runtime.backend().cancel(work)
+    withdrawn: bool = _process.backend().cancel(work)
     return withdrawn
 
 
@@ -100,13 +103,13 @@ def with_timeout(
     timeout: timedelta, call: Callable[_Parameters, _Result], /, *args: _Parameters.args, **kwargs: _Parameters.kwargs
 ) -> _Result:
     """Returns `call(*args, **kwargs)`, and gives the Towline operations that it starts on this thread `timeout`."""
-    from towline import _runtime
+    from towline import _process
 
     if not isinstance(timeout, timedelta):
         raise TypeError(f"the timeout must be a datetime.timedelta, not {type(timeout).__name__}")
     if timeout <= timedelta(0):
         raise ValueError(f"the timeout must be positive, not {timeout.total_seconds():g} s")
-    backend = _runtime.backend()
+    backend = _process.backend()
     outer = backend.override_timeout(timeout.total_seconds())
     try:
         return call(*args, **kwargs)
@@ -131,16 +134,25 @@ async def wait_async(work: Work) -> None:
 
 def pending() -> list[Pending]:
     """Returns this rank's unfinished operations in all groups, oldest first."""
-    from towline import _runtime
+    from towline import _process
 
-    return [Pending(*each) for each in _runtime.running().pending()]
+    return [Pending(*each) for each in _process.backend().pending()]
 
 
 def counters() -> dict[str, int]:
-    """Returns this rank's totals of operations, bytes and messages since its first process group."""
-    from towline import _runtime
+    """Returns this rank's totals of operations, bytes and messages in all the groups that it has had."""
+    from towline import _process
 
-    return _runtime.running().counters()
+    totals: dict[str, int] = _process.backend().counters()
+    return totals
+
+
+def __getattr__(name: str) -> type[ProcessGroupTowline]:
+    if name != "ProcessGroupTowline":
+        raise AttributeError(f"module 'towline' has no attribute {name!r}")
+    from towline import _standalone
+
+    return _standalone.ProcessGroupTowline
 
 
 _registration.register()

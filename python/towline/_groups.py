@@ -5,68 +5,106 @@ from __future__ import annotations
 import os
 import threading
 from collections import Counter
-from contextlib import nullcontext
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from towline import _launch, _runtime
+from towline import _process, _worlds
+from towline._worlds import Place
 
 if TYPE_CHECKING:
-    from towline._backend import Backend
+    from towline._backend import Backend, WeakWorld
+
+
+@dataclass
+class _Default:
+    """The `Place` of a default group that is Towline's. It does not keep the world from ending."""
+
+    world: WeakWorld
+    members: list[int]
+    name: str
+    uses: Counter[tuple[int, ...]] = field(default_factory=Counter)
+
 
 _lock = threading.RLock()
-_worlds = 0
-# The stores of the default groups whose ranks have all shown that they are the runtime's.
-_proved_worlds: WeakSet[dist.Store] = WeakSet()
-_uses: Counter[tuple[int, ...]] = Counter()
+# Both are by the default group's store. The second has the worlds that the subgroups of another backend's have found.
+_defaults: WeakKeyDictionary[dist.Store, _Default] = WeakKeyDictionary()
+_found: WeakKeyDictionary[dist.Store, dict[str, WeakWorld]] = WeakKeyDictionary()
 
 
 def create_backend(group: Any) -> Backend:
-    """torch calls this on the members of a new group. Only the first group of a store communicates here."""
+    """torch calls this on the members of a new group."""
+    _skip_flight_recorder()
+    # torch puts a prefix for the device on the group's store, and for a subgroup that is a prefix on the default one's.
+    store: Any = getattr(group.store, "underlying_store", None)
+    parent: Any = getattr(store, "underlying_store", None)
+    is_subgroup = group.global_ranks_in_group and dist.is_initialized() and parent is c10d._get_default_store()
+    if not is_subgroup:
+        place = _place_from_store(group, store)
+    elif parent in _defaults:
+        place = _place_in_default(group, _defaults[parent])
+    else:
+        place = _place_in_other_backend(group, _found.setdefault(parent, {}))
+    title = _title(group)
+    place.log(title)
     ranks = list(group.global_ranks_in_group or range(group.group_size))
-    world_size = dist.get_world_size() if dist.is_initialized() else group.group_size
-    world_store = _world_store(group)
-    meeting = ""
-    if world_store is None or world_store not in _proved_worlds:
-        meeting = _join(group, ranks, world_size)
+    made: Backend = _process.backend().Backend(place.world, place.members, place.name, title, group.timeout, ranks)
+    return made
+
+
+def _place_from_store(group: Any, store: dist.Store | None) -> Place:
+    place = _worlds.find(group.store, group.group_rank, group.group_size, group.timeout, {})
+    if store is not None and not dist.is_initialized():
+        world = _process.backend().WeakWorld(place.world)
+        _defaults[store] = _Default(world, place.members, place.name)
+    return place
+
+
+def _place_in_default(group: Any, default: _Default) -> Place:
+    """It does not communicate."""
+    world = default.world.get()
+    if world is None:
+        raise dist.DistBackendError(
+            "towline launch: the default group has been shut down, or this process was forked from the one that made "
+            "it. Call destroy_process_group and init_process_group before new_group"
+        )
+    ranks = tuple(group.global_ranks_in_group)
+    serial = group.group_id
+    # An id that is no number is a hash, and torch 2.11 hashes the count of this rank's groups, channels included.
+    if not serial.isdigit():
+        with _lock:
+            default.uses[ranks] += 1
+            serial = f"local {default.uses[ranks]}"
+    members = [default.members[rank] for rank in ranks]
+    reason = "is a channel of the default group's world, because it is a subgroup of that"
+    return Place(world, members, f"{default.name} {serial}", reason)
+
+
+def _place_in_other_backend(group: Any, found: dict[str, WeakWorld]) -> Place:
+    """The members have to meet, since each of those worlds has ended on the ranks that have no group left in it."""
     with _lock:
-        if world_store is not None and len(ranks) == world_size:
-            _proved_worlds.add(world_store)
-        _skip_flight_recorder()
-        # Nothing that the ranks of a world count says which groups they have made from other stores.
-        name = f"group {meeting}" if world_store is None else _channel_name(group, ranks)
-        return _runtime.running().group(ranks, name, _title(group), group.timeout)
-
-
-def _join(group: Any, ranks: list[int], world_size: int) -> str:
-    # Once the runtime is there, a wait for one group's ranks must not hold up the other threads.
-    with nullcontext() if _runtime.job() else _lock:
-        if not _runtime.started() and len(ranks) != world_size:
-            raise dist.DistBackendError(
-                'towline launch: the first "towline" group must have every rank, as MPI starts on all of them '
-                'together. Call new_group(backend="towline") before making smaller ones'
-            )
-        return _launch.join(group.store, ranks, group.group_rank, world_size, group.timeout)
-
-
-def _world_store(group: Any) -> dist.Store | None:
-    """The default group's store, if this is that group or one of its subgroups. None if it has a store of its own."""
-    # torch puts a prefix for the device on the group's store, and for a subgroup that is a prefix on the world's.
-    store: dist.Store | None = getattr(group.store, "underlying_store", None)
-    if not dist.is_initialized():
-        return store
-    parent: dist.Store | None = getattr(store, "underlying_store", None)
-    return parent if group.global_ranks_in_group and parent is c10d._get_default_store() else None
+        living = {name: world for name, weak in found.items() if (world := weak.get())}
+        for name in found.keys() - living.keys():
+            del found[name]
+    place = _worlds.find(group.store, group.group_rank, group.group_size, group.timeout, living)
+    if place.is_new_world:
+        with _lock:
+            found[place.name] = _process.backend().WeakWorld(place.world)
+    return place
 
 
 def _title(group: Any) -> str:
-    """The `group_desc` that the program gave, which torch 2.11 does not pass on."""
+    """What reports call the group: the `group_desc` that the program gave, which torch 2.11 does not pass on."""
     description: str = getattr(group, "group_desc", "")
-    return "" if description in ("default_pg", "undefined") else description
+    if description not in ("", "default_pg", "undefined"):
+        return description
+    if group.global_ranks_in_group:
+        return f"group {group.group_id}" if group.group_id.isdigit() else "local group"
+    return "default" if group.group_id == "0" else str(group.group_id)
 
 
 def _skip_flight_recorder() -> None:
@@ -75,21 +113,12 @@ def _skip_flight_recorder() -> None:
         getattr(c10d, "_FR_SELF_RECORDING_BACKENDS", set[str]()).add("towline")
 
 
-def _channel_name(group: Any, ranks: list[int]) -> str:
-    """A name that all the members arrive at. A closed channel stays closed, so none may come twice."""
-    global _worlds
-    # An id that is no number is a hash, and torch 2.11 hashes the count of this rank's groups, channels included.
-    numbered = group.group_id.isdigit()
-    name = f"group {group.group_id}" if numbered else "local group"
-    if not group.global_ranks_in_group:
-        _worlds += 1
-        name = "default"
-    elif not numbered or "towline" not in dist.get_backend_config():
-        # Not every rank sees another backend's world begin. The members can still count the groups that they share.
-        _uses[tuple(ranks)] += 1
-        return f"{name} ({_uses[tuple(ranks)]})"
-    # Numbers start again in each world.
-    return name if _worlds == 1 else f"{name} #{_worlds}"
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 def channel(name: str, group: dist.ProcessGroup | None) -> dist.ProcessGroup:

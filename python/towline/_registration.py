@@ -59,6 +59,6 @@ def _initializing_towline() -> bool:
 def _leave_interpreter() -> None:
     """A process that never used Towline imports nothing at its exit."""
     if "towline._backend" in sys.modules:
-        from towline import _runtime
+        from towline import _process
 
-        _runtime.leave_interpreter()
+        _process.leave_interpreter()

@@ -1,11 +1,11 @@
-"""mpi4py beside Towline, in one MPI job. Start it with torchrun, mpirun or srun."""
+"""mpi4py beside Towline, in one MPI job. Start it with mpirun or srun."""
 
 import torch
 import torch.distributed as dist
 from mpi4py import MPI
 
 world = MPI.COMM_WORLD
-dist.init_process_group("towline")  # under torchrun, before the first call of mpi4py
+dist.init_process_group("towline")
 
 total = torch.tensor(world.bcast(1.5 if world.rank == 0 else None))
 dist.all_reduce(total)

@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import sys
-import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -30,13 +29,10 @@ victim = on_second_host and os.environ["LOCAL_RANK"] == "0"
 if story == "killed worker" and victim and not first_attempt.exists():
     first_attempt.touch()
     signal.raise_signal(signal.SIGKILL)
-if story == "killed agent":
-    if victim:
-        os.kill(os.getppid(), signal.SIGKILL)
-    while True:
-        dist.barrier()
-        time.sleep(0.1)
 dist.barrier()
+if story == "sum":
+    os.write(1, f"rank {rank} of {size} has summed\n".encode())
+    sys.exit()
 
 torch.manual_seed(0)
 start = torch.nn.Sequential(torch.nn.Linear(64, 512), torch.nn.Tanh(), torch.nn.Linear(512, 1))
@@ -54,6 +50,5 @@ for group in (None, dist.new_group(backend="gloo")):
     weights.append(torch.nn.utils.parameters_to_vector(model.parameters()))
 torch.testing.assert_close(*weights)
 assert not torch.allclose(weights[0], torch.nn.utils.parameters_to_vector(start.parameters()))
-(library,) = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "/libmpi.so" in line}
-os.write(1, f"rank {rank} of {size} on {socket.gethostname()} matches Gloo, with {library}\n".encode())
+os.write(1, f"rank {rank} of {size} on {socket.gethostname()} matches Gloo\n".encode())
 dist.destroy_process_group()

@@ -113,6 +113,11 @@ def work(ending: str, **options: Any) -> None:
         if rank == 0:
             subprocess.run([sys.executable, "-c", ALONE], check=True)
         dist.barrier()
+    elif ending == "tools":
+        if rank == 0:
+            for ranks in ("0", "2"):
+                subprocess.run([os.environ["LAUNCH_PROGRAM"], ranks, os.environ["INFO_PROGRAM"]], check=True)
+        dist.barrier()
     elif ending == "killed":
         if rank == 1:
             signal.raise_signal(signal.SIGKILL)

@@ -35,12 +35,13 @@ def test_destroying_wakes_a_listener_and_a_new_init_starts_clean(rank: int, size
 
 @pytest.mark.parametrize("world", ["towline", "gloo"])
 def test_groups_come_back_in_a_new_world(rank: int, size: int, world: str) -> None:
-    # The last rank has no group in the second round, so among Gloo's it cannot tell that there was one.
-    for members in (size, size - 1, size):
+    # The last rank has no group in the second round, and so cannot count them.
+    for turn, members in enumerate((size, size - 1, size)):
         dist.destroy_process_group()
         # Only a Towline world finds its ranks under mpirun, and its store outlives it.
         dist.init_process_group("towline")
-        store = dist.PrefixStore("next", dist.distributed_c10d._get_default_store())
+        # torchrun's store keeps the keys of every turn, and Gloo would take them for news.
+        store = dist.PrefixStore(f"{world} {turn}", dist.distributed_c10d._get_default_store())
         dist.destroy_process_group()
         dist.init_process_group(world, store=store, rank=rank, world_size=size)
         group: Any = dist.new_group(list(range(members)), backend="towline")
@@ -64,17 +65,16 @@ def group_from_a_store_of_its_own(name, members, seconds=20):
     return group
 
 
-def test_ranks_that_change_places_in_a_store_are_all_refused(size) -> None:
-    with pytest.raises(dist.DistBackendError, match=r"rank 1 \(process \d+ on .* is rank 2 of its job"):
-        group_from_a_store_of_its_own("swapped", [0, 2, 1])
-    count = torch.ones(1)
-    dist.all_reduce(count, group=dist.new_group())
-    assert count.item() == size
+def test_ranks_may_change_places_in_a_store(rank, size) -> None:
+    group = group_from_a_store_of_its_own("swapped", [0, 2, 1])
+    ranks = torch.zeros(size, dtype=torch.int64)
+    dist.all_gather_into_tensor(ranks, torch.tensor([rank]), group)
+    assert ranks.tolist() == [0, 2, 1]
 
 
 def test_a_rank_that_stays_away_from_a_store_is_named(rank) -> None:
     if rank == 0:
-        with pytest.raises(dist.DistBackendError, match="rank 1 of the group did not come to its store"):
+        with pytest.raises(dist.DistBackendError, match="rank 1 has not come to the group's store"):
             group_from_a_store_of_its_own("deserted", [0, 1], seconds=0.05)
     dist.barrier()
 
