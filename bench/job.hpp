@@ -23,7 +23,7 @@ struct Placement {
 class Job {
  public:
   /// With `joined`, its runtimes are joined worlds.
-  explicit Job(bool joined);
+  explicit Job(bool joined = false);
 
   /// All ranks call it together.
   [[nodiscard]] towline::Runtime start_runtime() const { return joined_ ? join({}) : towline::Runtime(); }

@@ -1,9 +1,12 @@
+add_executable(towline-shell-loop shell_loop.cpp)
+target_link_libraries(towline-shell-loop PRIVATE towline::towline)
+
 find_package(Eigen3 QUIET NO_MODULE)
 find_package(ZLIB QUIET)
 if(Eigen3_FOUND AND ZLIB_FOUND)
   add_library(towline_dataset OBJECT trainer/dataset.cpp)
   target_link_libraries(towline_dataset PUBLIC towline::towline Eigen3::Eigen ZLIB::ZLIB)
-  foreach(example trainer sharded)
+  foreach(example trainer sharded resilient)
     add_executable(towline-${example} ${example}/main.cpp)
     target_link_libraries(towline-${example} PRIVATE towline_dataset)
   endforeach()

@@ -105,12 +105,12 @@ compile() {
   cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$((cores < 16 ? cores : 16))}" ${2:+--target "${@:2}"}
 }
 
-# Builds the benchmark, towline-info and the trainer in FOLDER. A new folder leaves out the tests, and so needs no Catch2.
+# Builds the benchmark, towline-info and the trainers in FOLDER. A new folder leaves out the tests, and so needs no Catch2.
 build_programs() {
   local tests=()
   [ -e "$1/CMakeCache.txt" ] || tests=(-DBUILD_TESTING=OFF)
   configure "$1" -DTOWLINE_BUILD_PROGRAMS=ON "${tests[@]}"
-  compile "$1" towline-bench towline-info towline-trainer
+  compile "$1" towline-bench towline-info towline-trainer towline-resilient
 }
 
 # The launcher of the MPI that FOLDER was built with.

@@ -47,7 +47,8 @@ void train(Training& training) {
   for (Layer& layer : layers)
     shards.emplace_back(training.world.channel("layer " + std::to_string(shards.size())), layer);
 
-  const auto step = [&](Matrix error, float rate) {
+  const auto step = [&](Training::Batch batch, float rate) {
+    auto [loss, correct, error] = training.forward(batch);
     std::vector<towline::Future<void>> gathered;
     for (std::size_t i = layers.size(); i-- > 0;) {
       layers[i].find_gradient(error);
@@ -57,6 +58,7 @@ void train(Training& training) {
       passed_back.set_value();
     }
     towline::when_all(gathered).get();
+    return loss;
   };
   const auto note = [&](Progress now, int epoch) {
     if (epoch > 0 && training.world.rank() == 0) std::printf("epoch %d, loss %.3f\n", epoch, now.loss);

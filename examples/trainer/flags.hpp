@@ -1,10 +1,11 @@
 #pragma once
 
-#include <charconv>
 #include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+
+#include "../whole_number.hpp"
 
 struct Flags {
   static constexpr const char* usage =
@@ -12,7 +13,8 @@ struct Flags {
       "Usage: mpirun -n 2 %s [--data FOLDER] [--epochs N] [--short]\n"
       "  --data FOLDER  holds the four IDX files (default: /usr/share/datasets/fashion-mnist)\n"
       "  --epochs N     passes over the training set (default: 4)\n"
-      "  --short        makes one pass over a tenth of it\n";
+      "  --short        makes one pass over a tenth of it\n"
+      "With no launcher, start each rank with --meet FOLDER --rank R --ranks N, where the folder is new and empty.\n";
 
   explicit Flags(std::span<char*> arguments) {
     for (std::size_t i = 1; i < arguments.size(); ++i) {
@@ -26,11 +28,13 @@ struct Flags {
       if (flag == "--data") {
         data = value();
       } else if (flag == "--epochs") {
-        const std::string text = value();
-        const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), epochs);
-        if (error != std::errc() || *end != '\0' || epochs < 1) {
-          throw std::invalid_argument("--epochs takes a whole number above 0, not '" + text + "'");
-        }
+        epochs = whole_number(flag, value(), 1);
+      } else if (flag == "--meet") {
+        meeting = value();
+      } else if (flag == "--rank") {
+        rank = whole_number(flag, value(), 0);
+      } else if (flag == "--ranks") {
+        ranks = whole_number(flag, value(), 1);
       } else if (argument == "--short") {
         epochs = 1;
         fraction = 0.1;
@@ -45,5 +49,8 @@ struct Flags {
   std::string data = "/usr/share/datasets/fashion-mnist";
   int epochs = 4;
   double fraction = 1;  ///< Of the training set, in each epoch.
+  std::string meeting;  ///< Empty under a launcher.
+  int rank = 0;
+  int ranks = 1;
   bool help = false;
 };

@@ -74,9 +74,13 @@ void train(Training& training) {
     // The operation takes over a temporary, and dropping the future cancels nothing.
     if (epoch > 0) notes.send("finished epoch " + std::to_string(epoch), 0);
   };
+  const auto learn = [&](Training::Batch batch, float rate) {
+    Outcome outcome = training.forward(batch);
+    step(world, training.network, optimisers, std::move(outcome.error), rate);
+    return outcome.loss;
+  };
   or_exit([&] {
-    training.run([&](Matrix error, float rate) { step(world, training.network, optimisers, std::move(error), rate); },
-                 note);
+    training.run(learn, note);
     notes.send(std::string(), 0);
   });
 }

@@ -11,6 +11,7 @@
 
 #include <towline/towline.hpp>
 
+#include "../meeting.hpp"
 #include "flags.hpp"
 #include "network.hpp"
 
@@ -21,17 +22,23 @@ struct alignas(8) Progress {
 };
 
 struct Training {
-  /// For each batch, runs this rank's share forward, and leaves the rest to `step(error, rate)`. Then it calls
-  /// `note(progress, epoch)`, where `epoch` is 0 unless one has just ended.
+  using Batch = std::span<const std::size_t>;
+
+  /// Runs this rank's share of the batch forward.
+  Outcome forward(Batch batch) {
+    const std::size_t share = batch.size() / world.size();
+    return network.forward(data, batch.subspan(world.rank() * share, share));
+  }
+
+  /// For each batch, calls `step(batch, rate)`, which returns the loss. Then it calls `note(progress, epoch)`, where
+  /// `epoch` is 0 unless one has just ended.
   template <class Step, class Note>
   void run(Step step, Note note) {
-    constexpr int batch = 128;  // Over all ranks.
-    std::mt19937 random(1);     // The same on all ranks, so that they shuffle alike.
+    const std::size_t batch = std::max(128, world.size());  // Over all ranks.
+    std::mt19937 random(1);  // The same on all ranks, so that they shuffle alike.
     std::vector<std::size_t> order(data.size());
     std::iota(order.begin(), order.end(), 0);
-    const std::size_t share = std::max(batch / world.size(), 1);
-    const auto steps =
-        static_cast<std::size_t>(flags.fraction * static_cast<double>(data.size())) / (share * world.size());
+    const auto steps = static_cast<std::size_t>(flags.fraction * static_cast<double>(data.size())) / batch;
     if (steps == 0) throw std::runtime_error("the training set is smaller than one batch");
 
     Progress now;
@@ -39,10 +46,7 @@ struct Training {
       std::shuffle(order.begin(), order.end(), random);
       float losses = 0;
       for (std::size_t i = 0; i < steps; ++i) {
-        Outcome outcome =
-            network.forward(data, std::span(order).subspan((i * world.size() + world.rank()) * share, share));
-        losses += outcome.loss;
-        step(std::move(outcome.error), 0.05F * (1 - now.done));
+        losses += step(Batch(order).subspan(i * batch, batch), 0.05F * (1 - now.done));
         now.done = static_cast<float>(epoch * steps + i + 1) / static_cast<float>(flags.epochs * steps);
         now.loss = losses / static_cast<float>(i + 1);
         note(now, i + 1 == steps ? epoch + 1 : 0);
@@ -90,13 +94,14 @@ inline void train_and_test(const Flags& flags, void (*train)(Training&)) {
   const auto start = std::chrono::steady_clock::now();
   const Dataset data = read_dataset(flags.data, "train");
   const Dataset test = read_dataset(flags.data, "t10k");
-  const towline::Runtime runtime;
-  const towline::Comm world = runtime.world();
+  const towline::Runtime runtime =
+      flags.meeting.empty() ? towline::Runtime() : meet_in(flags.meeting, flags.rank, flags.ranks);
+  Training training{flags, data, runtime.world()};
+  const towline::Comm& world = training.world;
   if (world.rank() == 0) {
     std::printf("Training on Fashion-MNIST (Zalando Research): %zu images, %d rank(s)\n", data.size(), world.size());
   }
 
-  Training training{flags, data, world};
   std::mt19937 random(world.rank());
   for (Layer& layer : training.network.layers) {
     layer.randomize(random);

@@ -86,6 +86,7 @@ add_device_test(delays [device] RANKS 3 ENVIRONMENT ${small_chunks} ${delays} SI
 add_device_test(one_queue [device] RANKS 2 ENVIRONMENT ${small_chunks} ${one_queue})
 add_device_test(smallest_pools [device] RANKS 2 ENVIRONMENT ${smallest_pools} ${delays} SIMULATED_CUDA_SEED=2)
 add_device_test(mpi [device] RANKS 2 ENVIRONMENT ${smallest_pools} ${delays} ${over_mpi})
+add_device_test(joined [device] RANKS 2 ENVIRONMENT ${smallest_pools} ${delays} JOINED_WORLDS=1 TOWLINE_SHARED_MEMORY=false)
 add_device_test(nodes [device] RANKS 3 ENVIRONMENT ${small_chunks} ${delays} TOWLINE_SMALL_COLLECTIVE_BYTES=1KiB
   UNDER ${PROJECT_SOURCE_DIR}/tests/api/on-hosts a,b,a)
 add_device_test(nodes "[races],ranks mix*" RANKS 4 ENVIRONMENT ${small_chunks} TOWLINE_SMALL_COLLECTIVE_BYTES=1KiB

@@ -22,3 +22,6 @@ void train(const towline::Comm& world);
 void launch_backward(float* gradient, cudaStream_t stream);
 void launch_other_work(cudaStream_t stream);
 void launch_update(const float* gradient, cudaStream_t stream);
+std::vector<std::string> exchange_addresses(const std::string& own);
+void compute_gradient(const towline::Comm& team, int step, std::vector<float>& gradient);
+void apply(const std::vector<float>& gradient);

@@ -69,6 +69,7 @@ add_ending(cut_link failure LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/two-hosts
 
 use_program(pauses)
 add_ending(late_first_rank_picks_the_report success RANKS 3)
+add_ending(survivors_outlive_a_silent_rank success RANKS 3)
 add_ending(agreement_under_stress success RANKS 3 ENVIRONMENT STRESS_COLLECTIVES=60 STRESS_LONGEST_STOP_MS=900)
 add_ending(agreement_under_stress success SUFFIX .slow_link LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/two-hosts
   ENVIRONMENT LINK_RATE=4mbit STRESS_COLLECTIVES=40 STRESS_LONGEST_STOP_MS=0)
@@ -106,6 +107,7 @@ use_program(traces)
 set(both_traced ENVIRONMENT TOWLINE_TRACE=trace.json "TRACED_LABELS=first second")
 add_ending(trace_after_chdir success ${both_traced})
 add_ending(trace_of_a_late_runtime success ${both_traced})
+add_ending(trace_of_two_worlds success SUFFIX .joined ${both_traced} JOINED_WORLDS=1)
 add_ending(trace_of_an_uncaught_error failure RANKS 1 ENVIRONMENT TOWLINE_TRACE=trace.json TRACED_LABELS=fatal)
 add_ending(trace_of_a_failing_exit 3 RANKS 1 ENVIRONMENT TOWLINE_TRACE=trace.json TRACED_OUTCOMES=abandoned)
 add_ending(trace_of_a_stuck_mpi_call failure RANKS 1 OUTPUT "Aborting the job"
@@ -152,6 +154,7 @@ add_status(of_a_cycle RANKS 3 OUTPUT "rank 0. +The whole chain" "rank 0. +rank 0
 add_status(of_a_cycle SUFFIX .two_hosts LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/two-hosts OUTPUT "2 ranks on 2 hosts" "rank 1 .second, pid")
 foreach(scenario of_absent_ranks of_a_frozen_rank)
   add_status(${scenario} RANKS 3)
+  add_status(${scenario} RANKS 3 SUFFIX .joined ENVIRONMENT JOINED_WORLDS=1 TOWLINE_SHARED_MEMORY=false)
 endforeach()
 foreach(scenario of_a_promise in_shutdown of_a_straggler with_rude_clients)
   add_status(${scenario})

@@ -1,4 +1,4 @@
-// Jobs whose ranks pause, or whose link is full, while timeouts pass. No rank is lost, so all must agree.
+// Jobs whose ranks pause, or whose link is full, while timeouts pass. All that are not lost must agree.
 //
 // `agreement_under_stress` takes STRESS_COLLECTIVES, STRESS_LONGEST_STOP_MS and STRESS_SEED from the environment.
 
@@ -70,6 +70,21 @@ void late_first_rank_picks_the_report() {
     world.all_gather(mine, reports).get();
   }
   require(std::ranges::count(reports, reports[0]) == world.size());
+}
+
+/// The last rank stands still for long enough to be lost.
+void survivors_outlive_a_silent_rank() {
+  const Runtime runtime({.timeout = 1s, .lost_after = 1s});
+  const Comm world = runtime.world();
+  require_usable(world);
+  world.barrier().get();
+  const bool is_silent = world.rank() == world.size() - 1;
+  if (is_silent) stop_for(5s);
+  require(failure(world.barrier()) == Errc::peer_lost);
+  if (is_silent) return require(failure(world.survivors()) == Errc::peer_lost);
+  const Comm team = world.survivors().get();
+  require(team.size() == world.size() - 1 && team.rank() == world.rank());
+  require_usable(team);
 }
 
 /// Runs small sums whose ranks come about as late as their timeouts. Returns for each 0, or the hash of its report.
@@ -218,6 +233,7 @@ void agreement_under_stress() {
 int main(int argc, char** argv) {
   const std::map<std::string_view, void (*)()> scenarios{
       {"late_first_rank_picks_the_report", late_first_rank_picks_the_report},
+      {"survivors_outlive_a_silent_rank", survivors_outlive_a_silent_rank},
       {"agreement_under_stress", agreement_under_stress},
   };
   return play(scenarios, argc, argv);

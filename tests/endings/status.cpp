@@ -9,6 +9,7 @@
 
 #include "endings/scenario.hpp"
 #include "progress/status/socket.hpp"
+#include "support/world.hpp"
 
 namespace {
 
@@ -49,7 +50,7 @@ Answer await(const std::string& sign, int pid = getpid(), const std::string& fla
 }
 
 struct Job {
-  explicit Job(const Config& config = {}) : runtime(config) {
+  explicit Job(const Config& config = {}) : runtime(start_world(config)) {
     const std::array own{getpid()};
     world.all_gather(own, pids).get();
   }

@@ -7,6 +7,7 @@
 #include <towline/mpi.hpp>
 
 #include "endings/scenario.hpp"
+#include "support/world.hpp"
 
 namespace {
 
@@ -37,6 +38,11 @@ void trace_of_a_late_runtime() {
   require(MPI_Finalize() == MPI_SUCCESS);
 }
 
+void trace_of_two_worlds() {
+  use(start_world(), "first");
+  use(start_world(), "second");
+}
+
 void trace_of_an_uncaught_error() {
   const Runtime runtime;
   [&]() noexcept { runtime.world().recv_message(any_source, {.timeout = 1ms, .label = "fatal"}).get(); }();
@@ -64,6 +70,7 @@ void trace_of_a_stuck_mpi_call() {
 int main(int argc, char** argv) {
   return play({{"trace_after_chdir", trace_after_chdir},
                {"trace_of_a_late_runtime", trace_of_a_late_runtime},
+               {"trace_of_two_worlds", trace_of_two_worlds},
                {"trace_of_an_uncaught_error", trace_of_an_uncaught_error},
                {"trace_of_a_failing_exit", trace_of_a_failing_exit},
                {"trace_of_a_stuck_mpi_call", trace_of_a_stuck_mpi_call}},

@@ -52,8 +52,7 @@ TEST_CASE("a process has several worlds at once, and a world grows by joining a 
 }
 
 TEST_CASE("worlds that are made and ended in turn leave nothing") {
-  const char* asked = std::getenv("WORLDS_IN_TURN");
-  const int worlds = asked != nullptr ? std::stoi(asked) : 60;
+  const int worlds = number_from("WORLDS_IN_TURN", 60);
   const auto use_worlds = [](int count) {
     for (int turn = 0; turn < count; ++turn) {
       const World world(2 + turn % 2, settings(turn % 4 < 2));

@@ -11,8 +11,11 @@
 #include <thread>
 
 Places::Places(int size, const std::string& interface) {
-  for (int rank = 0; rank < size; ++rank)
-    addresses.push_back(endpoints.emplace_back(Config{.interface = interface}).address());
+  for (int rank = 0; rank < size; ++rank) add(interface);
+}
+
+void Places::add(const std::string& interface) {
+  addresses.push_back(endpoints.emplace_back(Config{.interface = interface}).address());
 }
 
 Config settings(bool shared_memory) { return {.timeout = patience, .cuda = false, .shared_memory = shared_memory}; }
@@ -143,4 +146,9 @@ int port_of(const std::string& address) {
   std::string field;
   for (int index = 0; index < 4; ++index) std::getline(fields, field, '/');
   return std::stoi(field);
+}
+
+int number_from(const char* variable, int otherwise) {
+  const char* text = std::getenv(variable);
+  return text != nullptr ? std::stoi(text) : otherwise;
 }

@@ -30,6 +30,7 @@ inline constexpr auto patience = 20s;
 /// Endpoints on the loopback interface, and their addresses.
 struct Places {
   explicit Places(int size, const std::string& interface = "lo");
+  void add(const std::string& interface);
 
   std::vector<Endpoint> endpoints;
   std::vector<std::string> addresses;
@@ -87,3 +88,5 @@ int count_own(const std::string& folder);
 /// Resets this process's TCP connections, as a router or firewall may. Returns how many.
 int reset_connections(const std::function<bool(int port)>& by_either_port);
 int port_of(const std::string& address);
+/// An environment variable that makes a test longer, or its seed another.
+int number_from(const char* variable, int otherwise);

@@ -46,12 +46,17 @@ if(TARGET towline-status)
   expect(status.refuses_units 2 "number of seconds, such as 30, not .1min." ${status} --after 1min)
 endif()
 
+towline_add_test(example.shell_loop RANKS 0 COMMAND ${here}/shell-loop $<TARGET_FILE:towline-shell-loop>)
+
 if(TARGET towline-trainer)
   set(trainer $<TARGET_FILE:towline-trainer>)
   set(TOWLINE_DATASET_DIR /usr/share/datasets/fashion-mnist CACHE PATH "Fashion-MNIST, for the trainer's test")
   if(EXISTS ${TOWLINE_DATASET_DIR})
     expect(trainer.learns 0 "accuracy [6-9][0-9].*identical on all ranks" RANKS 0 2 3
       COMMAND ${trainer} --short --data ${TOWLINE_DATASET_DIR})
+    expect(resilient.outlives_a_rank 0 "accuracy 8[0-9].*identical on all ranks" RANKS 0
+      COMMAND ${PROJECT_SOURCE_DIR}/examples/resilient/kill-one $<TARGET_FILE:towline-resilient> --epochs 1
+        --data ${TOWLINE_DATASET_DIR})
     towline_add_test(sharded.learns_as_the_trainer RANKS 0
       COMMAND ${here}/same-accuracy ${trainer} $<TARGET_FILE:towline-sharded> ${TOWLINE_DATASET_DIR})
   else()
@@ -91,6 +96,7 @@ expect(bench.floor 0 "floor +8[.]39 ms" RANKS 3 COMMAND ${PROJECT_SOURCE_DIR}/te
 expect_row(rate "3 +MPI from one thread" 2 --threads 1,3 --window 8 ${briefly})
 expect_row(bandwidth "1MiB +MPI_Isend in windows" "2;4" --sizes "4,1 MiB" --window 3 ${briefly})
 expect_row(fairness "worst round trip / a chunk's time" 2 --size 4MiB)
+expect_row(loopback "64KiB +bare socket" 2 --sizes 8,64k ${briefly})
 expect_row(in_flight "MPI_Allreduce, one by one" 3 --count 20 ${briefly})
 expect_row(chain "Towline, shuffled: each" 3 --sizes 4,64k --counts 50 ${briefly})
 expect_row(matching "MPI: in reverse / in order" 2 --count 500)
