@@ -144,6 +144,9 @@ void Engine::take_cancelled(MessageRequest& request) {
 void Engine::run(Command& command) {
   advance_woken();  // What was admitted before it, and is over, must count as such.
   switch (command.kind()) {
+    case Kind::greet:
+      for (const int member : *command.channel->members) outbox_.greet(member);
+      break;
     case Kind::abort: agreement_.abort(channels_.bind(*command.channel), command.text); break;
     case Kind::close: closing_.close(channels_.bind(*command.channel)); break;
     case Kind::forget: Closing::adopt(*command.channel); break;

@@ -17,6 +17,8 @@ struct Port;
 }
 
 /// One rank's place in a world that is yet to be joined. It listens on a free port, and has no thread.
+///
+/// A forked child may join with it. Every other process must then destroy its copy, which would hide that rank's death.
 class TOWLINE_API Endpoint {
  public:
   [[nodiscard]] Endpoint() : Endpoint(Config{}) {}

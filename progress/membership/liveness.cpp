@@ -44,6 +44,9 @@ void Liveness::look_at_peers() {
 }
 
 void Liveness::note_breakage(int peer, Breakage breakage) {
+  if (peers_.is_lost(peer) && !peers_.own_loss && breakage == Breakage::died && peers_.dead.insert(peer).second) {
+    for (const int other : peers_.met) tell_losses(other);
+  }
   if (peers_.is_gone(peer)) return;
   switch (breakage) {
     case Breakage::died:

@@ -38,6 +38,7 @@ inline constexpr auto kind_rows = [] {
       {Kind::recv_message, "recv_message", Family::receive},
       {Kind::mpi_call, "mpi::submit", Family::mpi_call},
       {Kind::inspect, "inspect", Family::control},
+      {Kind::greet, "greet", Family::control},
       {Kind::abort, "abort", Family::control},
       {Kind::close, "close", Family::control},
       {Kind::forget, "forget", Family::control},

@@ -196,6 +196,21 @@ bool Core::inspect(const std::function<void(const EngineStatus&)>& look) {
   return false;
 }
 
+void Core::set_abort_at_shutdown(Channel& channel, bool aborts) {
+  const std::lock_guard lock(channels_mutex_);
+  if (aborts) {
+    aborted_at_shutdown_.insert(&channel);
+  } else {
+    aborted_at_shutdown_.erase(&channel);
+  }
+}
+
+void Core::close() {
+  const std::lock_guard lock(channels_mutex_);
+  for (Channel* channel : aborted_at_shutdown_) tell(Kind::abort, *channel, "it has shut down");
+  inbox_.close();
+}
+
 void Core::stop_lingering() {
   if (!lingers_.exchange(false)) return;
   thread_.stop();

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <shared_mutex>
 #include <unordered_map>
 
@@ -54,7 +55,9 @@ class Core : public std::enable_shared_from_this<Core> {
   [[nodiscard]] LastStatus last_status() const { return thread_.last_status(); }
 
   /// Begins shutdown.
-  void close() { inbox_.close(); }
+  void close();
+  /// From now on, or no longer, shutdown begins by aborting the channel.
+  void set_abort_at_shutdown(Channel& channel, bool aborts);
   /// Returns once every rank has left, or in a joined world, has let this one go.
   void shutdown();
   /// After shutdown: nobody will take the messages that are left.
@@ -84,6 +87,7 @@ class Core : public std::enable_shared_from_this<Core> {
   std::unordered_map<std::uint64_t, std::shared_ptr<Channel>> channels_;  ///< The open ones.
   ClosedChannels closed_;
   std::vector<std::unique_ptr<Channel>> closed_late_;  ///< Released after shutdown began, so the engine was not told.
+  std::set<Channel*> aborted_at_shutdown_;
   std::shared_ptr<Channel> world_;
   std::mutex shutdown_mutex_;
   std::atomic<bool> abandoned_{false};  ///< Publishes nothing.

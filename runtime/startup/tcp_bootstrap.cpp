@@ -53,7 +53,6 @@ TcpBootstrap::TcpBootstrap(tcp::Port port, std::vector<tcp::Address> addresses, 
 
 /// The values go up the tree, each behind its rank, and the root's whole list comes down.
 void TcpBootstrap::all_gather(std::span<const std::byte> mine, std::span<std::byte> all) try {
-  wiring_.earliest_start = steady_now();
   const std::size_t entry_bytes = sizeof(std::int64_t) + padded(mine.size());
   std::vector<std::byte> entries(entry_bytes);
   std::int64_t owner = rank;

@@ -93,6 +93,31 @@ TEST_CASE("of two sides of a cut link one goes on, and the other is told why", "
   job.require_agreement(winners);
 }
 
+TEST_CASE("a firewall that refuses live ranks is no death, and loses no data silently", "[forks]") {
+  if (!TwoHosts::are_allowed()) return WARN("skipped: this user cannot make network namespaces");
+  const TwoHosts hosts;
+  Config config = settings(false);
+  config.lost_after = 1s;
+  config.log_level = towline::LogLevel::off;
+  Places places(0);
+  for (const int host : {0, 1}) hosts.on_host(host, [&] { places.add(TwoHosts::interface); });
+  std::array<std::optional<Runtime>, 2> ranks;
+  on_threads(2, [&](int rank) {
+    hosts.enter(rank);
+    ranks.at(rank).emplace(towline::join(std::move(places.endpoints[rank]), places.addresses, config));
+    ranks.at(rank).value().world().barrier().get();
+  });
+  const std::array worlds{ranks[0].value().world(), ranks[1].value().world()};
+  std::this_thread::sleep_for(100ms);
+  refuse_connections();
+  if (GENERATE(true, false)) reset_connections([](int /*port*/) { return true; });
+
+  std::vector<int> data(100'000);
+  worlds[0].send(std::vector<int>(data.size(), 1), 1);
+  require_error(error_of(worlds[1].recv(data, 0)), Errc::peer_lost, {});
+  require_error(error_of(worlds[1].survivors()), Errc::peer_lost, {"survivors()"});
+}
+
 TEST_CASE("a link that heals in time loses nobody", "[forks]") {
   if (!TwoHosts::are_allowed()) return WARN("skipped: this user cannot make network namespaces");
   const TwoHosts hosts;

@@ -42,6 +42,20 @@ TEST_CASE("a rank leaves while the others go on, and what it sent still arrives"
   REQUIRE(world.ranks[0].value().lost().empty());
 }
 
+TEST_CASE("a rank that leaves in the middle of survivors() holds up nobody") {
+  Config config = settings(GENERATE(true, false));
+  config.log_level = towline::LogLevel::off;
+  World world(3, config);
+  const Future<Comm> early = world[1].survivors();
+  const Future<Comm> abandoned = world[2].survivors();
+  const std::jthread leaver([&] { world.ranks[2].reset(); });
+  require_error(error_of(world[0].recv_message(2)), Errc::peer_left, {"rank 2"});
+  const std::array teams{world[0].survivors().get(), early.get()};
+  REQUIRE(teams[0].size() == 2);
+  on_threads(2, [&](int rank) { check_sums(teams.at(rank)); });
+  REQUIRE(error_of(abandoned));
+}
+
 TEST_CASE("a process has several worlds at once, and a world grows by joining a new one") {
   std::optional<World> small(std::in_place, 2, settings(true));
   const World larger(4, settings(false));

@@ -141,6 +141,18 @@ int reset_connections(const std::function<bool(int port)>& by_either_port) {
   return count;
 }
 
+void refuse_connections() {
+  for (int descriptor = 0; descriptor < 1024; ++descriptor) {
+    sockaddr_storage own{};
+    socklen_t length = sizeof own;
+    if (getsockname(descriptor, reinterpret_cast<sockaddr*>(&own), &length) != 0 || own.ss_family != AF_INET) continue;
+    int listens = 0;
+    length = sizeof listens;
+    if (getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length) == 0 && listens != 0)
+      shutdown(descriptor, SHUT_RD);
+  }
+}
+
 int port_of(const std::string& address) {
   std::istringstream fields(address);
   std::string field;

@@ -87,6 +87,8 @@ std::optional<Error> error_of(const Future<void>& future);
 int count_own(const std::string& folder);
 /// Resets this process's TCP connections, as a router or firewall may. Returns how many.
 int reset_connections(const std::function<bool(int port)>& by_either_port);
+/// Has this process's listening sockets refuse new connections, as a firewall may.
+void refuse_connections();
 int port_of(const std::string& address);
 /// An environment variable that makes a test longer, or its seed another.
 int number_from(const char* variable, int otherwise);

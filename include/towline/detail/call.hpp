@@ -34,6 +34,7 @@ enum class Kind : std::uint8_t {
   recv_message,
   mpi_call,
   inspect,  ///< A look at the engine, as for `Runtime::pending`.
+  greet,    ///< Meets all the channel's ranks, so that those which have left say so.
   abort,
   close,
   forget,  ///< The last handle of a closed channel is gone.

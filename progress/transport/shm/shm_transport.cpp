@@ -36,7 +36,10 @@ void ShmTransport::send_chunk(int peer, int tag, std::span<const std::byte> chun
   if (to.lost) return due_completions_.push_back(&completion);
   const Slot named{tag, slots_.slot_at(peer, tag)};
   if (named.bytes.empty() || chunk.size() > named.bytes.size()) return reject(to);
-  const Slot slot = chunk.empty() ? named : slots_.slot_to_fill(named, chunk.data());
+  // Should this rank die, the receiver must find every trade in its ring, or it would take back a slot that has moved
+  // on.
+  const bool may_trade = !chunk.empty() && takes_chunk_at_once(to);
+  const Slot slot = may_trade ? slots_.slot_to_fill(named, chunk.data()) : named;
   // An exchange, too, begins with a few cold slots, but its reader wants them in the cache.
   const bool one_way = ++chunks_sent_in_a_row_ > 8;
   if (chunk.data() != slot.bytes.data()) {
@@ -48,6 +51,13 @@ void ShmTransport::send_chunk(int peer, int tag, std::span<const std::byte> chun
   }
   const FilledSlot filled{.named = tag, .filled = slot.tag, .bytes = static_cast<std::uint32_t>(chunk.size())};
   send(to, {.record = {Record::Kind::chunk, sizeof filled}, .chunk = filled, .completion = &completion});
+}
+
+bool ShmTransport::takes_chunk_at_once(Peer& peer) try {
+  return peer.waiting.empty() && std::cmp_greater_equal(peer.out.room(sizeof(FilledSlot)), sizeof(FilledSlot));
+} catch (const Corrupt&) {
+  reject(peer);
+  return false;
 }
 
 void ShmTransport::receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) {
@@ -184,11 +194,14 @@ void ShmTransport::take_packet(Peer& peer, Record record, std::span<const std::b
 }
 
 void ShmTransport::take_chunk(Peer& peer, std::span<const std::byte> body) {
-  if (peer.lost) return;
   chunks_sent_in_a_row_ = 0;
   FilledSlot slot;
   if (body.size() != sizeof slot) throw Corrupt();
   std::memcpy(&slot, body.data(), sizeof slot);
+  if (peer.lost) {
+    if (slot.filled != slot.named && !slots_.note_late_trade(peer.rank, slot.named, slot.filled)) throw Corrupt();
+    return;
+  }
   const auto landing = std::ranges::find(peer.landings, slot.named, &Landing::tag);
   if (landing == peer.landings.end() || slot.bytes > landing->bytes) throw Corrupt();
   if (slot.filled != slot.named && !slots_.note_trade(slot.named, slot.filled)) throw Corrupt();

@@ -88,6 +88,7 @@ class ShmTransport final : public Transport {
   void serve(Peer& peer, const Listener& listener);
   void take_packet(Peer& peer, Record record, std::span<const std::byte> body, const Listener& listener);
   void take_chunk(Peer& peer, std::span<const std::byte> body);
+  bool takes_chunk_at_once(Peer& peer);
   void cut_short(Peer& peer);
   void reject(const Peer& peer);
   Peer& local(int peer) { return peers_[slots_.index_of(peer)]; }

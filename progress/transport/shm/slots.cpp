@@ -1,5 +1,7 @@
 #include "progress/transport/shm/slots.hpp"
 
+#include <utility>
+
 #include "progress/base/assert.hpp"
 
 namespace towline::shm {
@@ -30,10 +32,22 @@ Slot Slots::take(int peer, SlotKind kind) {
   return slot;
 }
 
-bool Slots::note_trade(int named, int filled) {
+bool Slots::is_possible_trade(int named, int filled) const {
   const bool is_own = std::ranges::any_of(pools_[0], [&](const FreeSlot& free) { return free.slot.tag == filled; });
-  if (is_own || !is_tradable(named) || !is_tradable(filled)) return false;
+  return !is_own && is_tradable(named) && is_tradable(filled);
+}
+
+bool Slots::note_trade(int named, int filled) {
+  if (!is_possible_trade(named, filled)) return false;
   trades_.emplace_back(named, filled);
+  return true;
+}
+
+bool Slots::note_late_trade(int peer, int named, int filled) {
+  const auto forfeit =
+      std::ranges::find_if(forfeited_, [&](const Forfeit& each) { return each.peer == peer && each.named == named; });
+  if (forfeit == forfeited_.end() || !is_possible_trade(named, filled)) return false;
+  forfeit->owned = filled;
   return true;
 }
 
@@ -49,18 +63,25 @@ void Slots::give_back(int peer, int tag, const Piece& content) {
   const std::size_t index = pool_of(layout().kind_of(number_of(tag)));
   --taken_[index_of(peer)][index];
   if (!layout().is_common(number_of(tag))) return;
-  if (const auto forfeit = std::ranges::find(forfeited_, tag, &Forfeit::tag); forfeit != forfeited_.end()) {
-    forfeit->given_back = true;
-    return;
+  for (Forfeit& forfeit : forfeited_) {
+    if (forfeit.named != tag || std::exchange(forfeit.given_back, true)) continue;
+    return free_reclaimed();
   }
   pools_[index].push_back({.slot = slot_of(tag), .warm = true, .content = content});
 }
 
 void Slots::reclaim(int peer) {
-  std::erase_if(forfeited_, [&](const Forfeit& forfeit) {
-    if (forfeit.peer != peer || layout().kind_of(number_of(forfeit.tag)) == SlotKind::gpu) return false;
-    if (forfeit.given_back) pools_[0].insert(pools_[0].begin(), {slot_of(forfeit.tag)});
-    return true;
+  for (Forfeit& forfeit : forfeited_) {
+    if (forfeit.peer == peer && layout().kind_of(number_of(forfeit.named)) == SlotKind::host) forfeit.reclaimed = true;
+  }
+  free_reclaimed();
+}
+
+void Slots::free_reclaimed() {
+  std::erase_if(forfeited_, [this](const Forfeit& forfeit) {
+    const bool is_free = forfeit.given_back && forfeit.reclaimed;
+    if (is_free) pools_[0].insert(pools_[0].begin(), {slot_of(forfeit.owned)});
+    return is_free;
   });
 }
 

@@ -54,7 +54,9 @@ class Slots {
   /// `content` is what the slot has a copy of, if anything.
   void give_back(int peer, int tag, const Piece& content = {});
   /// The slot is not given out again, since a lost peer may yet wake and write it.
-  void forfeit(int peer, int tag) { forfeited_.push_back({peer, tag}); }
+  void forfeit(int peer, int tag) { forfeited_.push_back({.peer = peer, .named = tag, .owned = tag}); }
+  /// As `note_trade`, for a forfeit slot. The lost peer may have passed that on, so the filled one takes its place.
+  [[nodiscard]] bool note_late_trade(int peer, int named, int filled);
   /// The peer's process is gone, and so writes to no slot. Its GPU may yet, so the GPUs' slots stay forfeit.
   void reclaim(int peer);
 
@@ -78,8 +80,10 @@ class Slots {
   };
   struct Forfeit {
     int peer = 0;
-    int tag = 0;
+    int named = 0;
+    int owned = 0;  ///< Another, if the peer has traded the named one.
     bool given_back = false;
+    bool reclaimed = false;
   };
   /// The free common slots of one kind: the cold ones, and then the warm ones, the most recently read last.
   using Pool = std::vector<FreeSlot>;
@@ -100,6 +104,8 @@ class Slots {
     return {tag, layout().slot(node_.members[home_of(tag)].segment, number_of(tag))};
   }
   [[nodiscard]] bool is_tradable(int tag) const;
+  [[nodiscard]] bool is_possible_trade(int named, int filled) const;
+  void free_reclaimed();
 
   const Node node_;
   std::vector<int> indices_;               ///< By world rank.

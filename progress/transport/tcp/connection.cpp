@@ -9,6 +9,11 @@ static void set_option(int socket, int level, int name, int value) {
   std::ignore = setsockopt(socket, level, name, &value, sizeof value);
 }
 
+bool Connection::has_ended_in_order() const {
+  char next = 0;
+  return state_ == State::open && recv(socket(), &next, 1, MSG_PEEK) == 0;
+}
+
 int Connection::connect(const SocketAddress& address, const Hello& hello) {
   rest();
   try {

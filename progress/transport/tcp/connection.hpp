@@ -30,6 +30,9 @@ class Connection {
   [[nodiscard]] bool is_readable() const { return state_ == State::greeted || state_ == State::open; }
   [[nodiscard]] int socket() const { return socket_.get(); }
 
+  /// Whether the peer has closed it in order, though that has not been read yet.
+  [[nodiscard]] bool has_ended_in_order() const;
+
   /// Begins to connect. Returns 0, or the `errno` of a failure, after which it is resting.
   [[nodiscard]] int connect(const SocketAddress& address, const Hello& hello);
   /// Goes on with that, once the socket has an event.

@@ -75,10 +75,13 @@ void TcpTransport::disconnect(int peer) {
   if (!std::exchange(peer_of(peer).disconnected, true)) newly_disconnected_.push_back(peer);
 }
 
-void TcpTransport::expel(int peer) {
-  peer_of(peer).expelled = true;
-  peer_of(peer)[Purpose::watch].reset(done_);
-  want(peer, Purpose::expulsion);
+void TcpTransport::expel(int rank) {
+  Peer& peer = peer_of(rank);
+  peer.expelled = true;
+  // Another rank has found it gone, and this one may have the proof of its death.
+  peer.watch_ended_in_order |= peer[Purpose::watch].has_ended_in_order();
+  peer[Purpose::watch].reset(done_);
+  want(rank, Purpose::expulsion);
 }
 
 void TcpTransport::watch(int peer) {
@@ -113,10 +116,10 @@ void TcpTransport::dial(Connection& connection) {
 void TcpTransport::note_attempt(Connection& connection, int error) {
   Attempt& attempt = attempts_.at(&connection);
   attempt.retry_at = never;
-  if (error == ECONNREFUSED) {
-    connection.close(done_);
-    peer_of(connection.peer).refused = true;
-    judge_refusal(connection.peer);
+  // While the watch is open its end may be on the way, or the refusal a firewall's. The attempt's deadline settles
+  // that.
+  if (error == ECONNREFUSED && peer_of(connection.peer)[Purpose::watch].state() != State::open) {
+    note_refusal(connection);
   } else if (connection.state() == State::resting) {
     attempt.retry_at = context_.now + attempt.rest;
     attempt.rest = std::min(2 * attempt.rest, longest_rest);
@@ -291,8 +294,6 @@ void TcpTransport::note_end(Connection& connection, int error) {
   if (connection.purpose == Purpose::watch) peer.watch_ended_in_order = error == 0;
   if (peer.is_neighbour) {
     breakages_.emplace_back(connection.peer, Breakage::died);
-  } else if (peer.refused) {
-    judge_refusal(connection.peer);
   } else if (host_is_silent || peer.disconnected) {
     breakages_.emplace_back(connection.peer, Breakage::unreachable);
   } else {
@@ -300,12 +301,10 @@ void TcpTransport::note_end(Connection& connection, int error) {
   }
 }
 
-void TcpTransport::judge_refusal(int rank) {
-  Peer& peer = peer_of(rank);
-  if (peer[Purpose::watch].state() == State::open) return;  // Its end is on the way.
-  const bool too_soon_for_a_loss = steady_now() - wiring_.earliest_start < context_.config.lost_after / 2;
-  const bool proved = peer.watch_ended_in_order || is_on_this_host(rank) || too_soon_for_a_loss;
-  breakages_.emplace_back(rank, proved ? Breakage::died : Breakage::ended);
+void TcpTransport::note_refusal(Connection& connection) {
+  connection.close(done_);
+  const bool proved = peer_of(connection.peer).watch_ended_in_order || is_on_this_host(connection.peer);
+  breakages_.emplace_back(connection.peer, proved ? Breakage::died : Breakage::ended);
 }
 
 /// The peer's last packets may say that it has left, or that this rank is the one that is lost.

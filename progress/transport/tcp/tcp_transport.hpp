@@ -17,7 +17,6 @@ struct Wiring {
   std::vector<Address> addresses;  ///< By rank.
   std::uint64_t world = 0;         ///< As in `Hello`.
   std::unique_ptr<Acceptor> acceptor;
-  Time earliest_start{};                      ///< No rank's engine ran before this, on the steady clock.
   std::vector<Acceptor::Arrival> arrivals{};  ///< From the ranks that were quicker to start.
   /// A Unix socket to each rank that shares memory with this one. It carries nothing, and ends with that process.
   std::map<int, PrivateDescriptor> neighbours{};
@@ -41,7 +40,7 @@ class TcpTransport final : public RemoteTransport {
   void send_chunk(int peer, int tag, std::span<const std::byte> chunk, Completion& completion) override;
   void receive_chunk(int peer, int tag, std::span<std::byte> chunk, Completion& completion) override;
   void disconnect(int peer) override;
-  void expel(int peer) override;
+  void expel(int rank) override;
   void watch(int peer) override;
   [[nodiscard]] bool over_tcp(int /*peer*/) const override { return true; }
   bool poll(const Listener& listener) override;
@@ -68,7 +67,6 @@ class TcpTransport final : public RemoteTransport {
     bool is_neighbour = false;
     bool disconnected = false;
     bool expelled = false;
-    bool refused = false;
     bool watch_ended_in_order = false;
   };
   /// A connection that the peer's host has yet to take.
@@ -91,7 +89,7 @@ class TcpTransport final : public RemoteTransport {
   /// Returns false if the frame has no place there.
   bool take(Connection& connection, const FrameReader::Frame& frame, const Listener& listener);
   void note_end(Connection& connection, int error);
-  void judge_refusal(int rank);
+  void note_refusal(Connection& connection);
   [[nodiscard]] bool is_on_this_host(int peer) const;
   void report(int rank, Breakage breakage, const Listener& listener);
   void let_go_of_chunks(Peer& peer);

@@ -54,7 +54,7 @@ bool Connections::are_apart(int one, int other) const {
 void Connections::observe(int rank, int peer) {
   if (!are_apart(rank, peer)) {
     const bool proved = (watched_.contains(std::minmax(rank, peer)) && !is_broken(rank, peer)) ||
-                        world_.hosts[rank] == world_.hosts[peer] || world_.now < world_.lost_after / 2;
+                        world_.hosts[rank] == world_.hosts[peer];
     if (ended_[peer]) tell(rank, peer, proved ? Breakage::died : Breakage::ended);
     return;
   }

@@ -162,6 +162,9 @@ int train_through_faults(std::uint64_t seed, LogLevel log_level) {
   if (faults.halt) world.after(random.delay(horizon), [&] { world.nodes[random.below(size)].frozen_until = 60s; });
   world.run_to_end();
 
+  // A death on another host has no proof unless a survivor was connected to that rank, and it then counts as a silence.
+  const auto deaths = std::ranges::count_if(world.nodes, [](const Node& node) { return node.killed(); });
+  const bool has_quorum = deaths == 1 || 2 * deaths < size || host_count == 1;
   const Trainer* first = nullptr;
   int finished = 0;
   for (int rank = 0; rank < size; ++rank) {
@@ -169,7 +172,7 @@ int train_through_faults(std::uint64_t seed, LogLevel log_level) {
     if (log_level != LogLevel::off)
       fmt::print("rank {}: {} steps{} {}\n", rank, trainer.applied.size(), world.nodes[rank].killed() ? ", killed" : "",
                  trainer.error);
-    const bool must_finish = !world.nodes[rank].killed() && !faults.broken_link && !faults.halt;
+    const bool must_finish = !world.nodes[rank].killed() && !faults.broken_link && !faults.halt && has_quorum;
     insist(trainer.finished() || !must_finish, "a survivor gave up: " + trainer.error);
     insist(faults.halt || trainer.error.find("timed out") == std::string::npos, "a survivor hung: " + trainer.error);
     if (!trainer.finished()) continue;

@@ -191,6 +191,31 @@ TEST_CASE("a slot that was pulled from a lost peer is never used again, even if 
   CHECK_FALSE(own.slots().has_slot_for(2, SlotKind::host));
 }
 
+TEST_CASE("a dead peer's slots are taken back, but not one that it has traded and passed on") {
+  Host host(3);
+  if (GENERATE(true, false)) move_chunk(host, 2, 1, pattern(100, 0));  // Rank 1 then has a slot to trade.
+  Calls calls;
+  shm::ShmTransport& own = host.transports[0];
+  const shm::Slot named = own.slots().take(1, SlotKind::host);
+  own.receive_chunk(1, named.tag, named.bytes, calls);
+  host.transports[1].send_chunk(0, named.tag, pattern(100, 1), calls);
+  move_chunk(host, 1, 2, pattern(100, 2));
+  move_chunk(host, 2, 1, pattern(100, 3));
+  own.disconnect(1);
+  REQUIRE(own.poll(ignore_packet));
+  own.slots().reclaim(1);
+  own.slots().give_back(1, own.slots().landed(named).tag);
+
+  std::set<std::byte*> all;
+  for (shm::ShmTransport& transport : host.transports) {
+    for (int count = 0; count < 2; ++count) {
+      REQUIRE(transport.slots().has_slot_for(2, SlotKind::host));
+      all.insert(transport.slots().take(2, SlotKind::host).bytes.data());
+    }
+  }
+  CHECK(all.size() == 6);
+}
+
 TEST_CASE("a peer that keeps writing cannot keep a poll from ending") {
   Host host(2, 4096);
   Calls calls;
