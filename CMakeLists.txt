@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 set(parent_version "${CMAKE_PROJECT_VERSION}")
-project(towline VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "Thread-safe asynchronous communication over MPI and CUDA")
+project(towline VERSION 0.3.0 LANGUAGES CXX DESCRIPTION "Thread-safe asynchronous communication over MPI and CUDA")
 
 option(TOWLINE_BUILD_PROGRAMS "Build towline-info, towline-status, towline-bench and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TOWLINE_CUDA "Support CUDA memory and streams, if the toolkit's headers are found" ON)

@@ -86,7 +86,7 @@ class TOWLINE_API Runtime {
 /// Each setting's environment variable, with its value in `config` written as one would type it.
 TOWLINE_API std::vector<std::pair<std::string, std::string>> describe(const Config& config);
 
-/// The library's version, such as "0.2.0".
+/// The library's version, such as "0.3.0".
 TOWLINE_API std::string_view version() noexcept;
 
 }  // namespace towline
