@@ -18,12 +18,13 @@ endif()
 include(nvcc.cmake)
 add_executable(towline-bench
   bandwidth.cpp buckets.cpp chain.cpp collectives.cpp command_line.cpp contest.cpp idle.cpp job.cpp latency.cpp
-  loopback.cpp main.cpp memory.cpp overlap.cpp rate.cpp report.cpp scale.cpp steady.cpp)
+  loopback.cpp main.cpp memory.cpp overlap.cpp rate.cpp reductions.cpp report.cpp scale.cpp steady.cpp)
 set_target_properties(towline-bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)
 # It replaces operator new, which must not be inlined into the others.
 set_source_files_properties(memory.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_include_directories(towline-bench PRIVATE .)
-target_link_libraries(towline-bench PRIVATE towline::towline MPI::MPI_CXX CLI11::CLI11)
+target_include_directories(towline-bench PRIVATE . ..)
+target_link_libraries(towline-bench PRIVATE towline::towline MPI::MPI_CXX CLI11::CLI11 spdlog::spdlog_header_only Boost::headers)
+target_compile_definitions(towline-bench PRIVATE FMT_HEADER_ONLY=1)
 # Nothing here is timed, and optimising CLI11 takes longer than compiling the rest.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 towline_install_program(towline-bench)

@@ -15,6 +15,8 @@ void bandwidth(const Contest& contest);
 void fairness(const Contest& contest);
 void loopback(const Contest& contest);
 void in_flight(const Contest& contest);
+void out_of_place(const Contest& contest);
+void value(const Contest& contest);
 void buckets(const Contest& contest);
 void chain(const Contest& contest);
 void matching(const Contest& contest);

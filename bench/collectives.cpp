@@ -25,6 +25,8 @@ enum class Flow : std::uint8_t {
   none,
   broadcast,
   reduce,
+  scan,
+  exclusive_scan,
   all_reduce,
   gather,
   all_gather,
@@ -71,6 +73,9 @@ class Operands {
       case Flow::none:
       case Flow::broadcast: return Pattern::of_rank(root).count_wrong(out);
       case Flow::reduce: return (rank == root ? Pattern::of_sum(ranks_) : Pattern::of_rank(rank)).count_wrong(out);
+      case Flow::scan: return Pattern::of_sum(rank + 1).count_wrong(out);
+      // MPI leaves rank 0's undefined.
+      case Flow::exclusive_scan: return rank == 0 ? 0 : Pattern::of_sum(rank).count_wrong(out);
       case Flow::all_reduce: return Pattern::of_sum(ranks_).count_wrong(out);
       case Flow::scatter: return Pattern::of_rank(root, offsets[rank]).count_wrong(out);
       case Flow::reduce_scatter: return Pattern::of_sum(ranks_, offsets[rank]).count_wrong(out);
@@ -91,14 +96,14 @@ class Operands {
   /// The bytes that the busiest link has to carry, as nccl-tests counts them.
   [[nodiscard]] double bus_bytes() const {
     const double bytes = static_cast<double>(total) * sizeof(float);
-    if (flow_ == Flow::broadcast || flow_ == Flow::reduce) return bytes;
+    if (flow_ < Flow::all_reduce) return bytes;
     return bytes * (flow_ == Flow::all_reduce ? 2 : 1) * (ranks_ - 1) / ranks_;
   }
 
   /// The bytes that must leave or enter some host. 0 if that is not worked out.
   [[nodiscard]] double link_bytes(std::size_t hosts, std::size_t fewest_local) const {
     const double bytes = static_cast<double>(total) * sizeof(float);
-    if (flow_ == Flow::broadcast || flow_ == Flow::reduce) return bytes;
+    if (flow_ < Flow::all_reduce) return bytes;
     if (flow_ == Flow::all_reduce) return 2 * bytes * static_cast<double>(hosts - 1) / static_cast<double>(hosts);
     const bool by_blocks =
         (flow_ == Flow::all_gather || flow_ == Flow::reduce_scatter) && counts.front() == counts.back();
@@ -138,7 +143,7 @@ struct Collective {
   int (*with_mpi)(Operands&, MPI_Request*);
 };
 
-const std::array<Collective, 13> collectives{{
+const std::array<Collective, 15> collectives{{
     {"barrier", "barrier", Flow::none, [](const Comm& comm, Operands&) { return comm.barrier(); },
      [](Operands&, MPI_Request* request) { return either(MPI_Barrier, MPI_Ibarrier, request); }},
     {"broadcast", "bcast", Flow::broadcast, [](const Comm& comm, Operands& o) { return comm.broadcast(o.out, root); },
@@ -154,6 +159,15 @@ const std::array<Collective, 13> collectives{{
      [](const Comm& comm, Operands& o) { return comm.all_reduce(o.out, Op::sum); },
      [](Operands& o, MPI_Request* request) {
        return either(MPI_Allreduce, MPI_Iallreduce, request, MPI_IN_PLACE, o.out.data(), o.total, MPI_FLOAT, MPI_SUM);
+     }},
+    {"scan", "scan", Flow::scan, [](const Comm& comm, Operands& o) { return comm.scan(o.out, Op::sum); },
+     [](Operands& o, MPI_Request* request) {
+       return either(MPI_Scan, MPI_Iscan, request, MPI_IN_PLACE, o.out.data(), o.total, MPI_FLOAT, MPI_SUM);
+     }},
+    {"exclusive_scan", "exscan", Flow::exclusive_scan,
+     [](const Comm& comm, Operands& o) { return comm.exclusive_scan(o.out, Op::sum); },
+     [](Operands& o, MPI_Request* request) {
+       return either(MPI_Exscan, MPI_Iexscan, request, MPI_IN_PLACE, o.out.data(), o.total, MPI_FLOAT, MPI_SUM);
      }},
     {"gather", "gather", Flow::gather, [](const Comm& comm, Operands& o) { return comm.gather(o.in, o.out, root); },
      [](Operands& o, MPI_Request* request) {

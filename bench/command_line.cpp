@@ -4,8 +4,14 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include <towline/runtime.hpp>
+
+#include "progress/base/typed_values.hpp"
+
 namespace bench {
 namespace {
+
+namespace typed = towline::typed;
 
 constexpr std::size_t kib = 1 << 10;
 constexpr std::size_t mib = 1 << 20;
@@ -57,6 +63,14 @@ std::vector<Benchmark> catalogue() {
        .summary = "Many small all-reduces at once",
        .run = in_flight,
        .settings = {.sizes = {256}, .counts = {1000}, .seconds = 0.05, .rounds = 9}},
+      {.name = "out_of_place",
+       .summary = "Reductions into another buffer, beside a copy and the call in place",
+       .run = out_of_place,
+       .settings = {.sizes = {kib, 16 * kib, 64 * kib, mib, 16 * mib}, .seconds = 0.02}},
+      {.name = "value",
+       .summary = "all_reduce_value, beside an all-reduce of one element",
+       .run = value,
+       .settings = {.seconds = 0.05, .rounds = 9}},
       {.name = "buckets",
        .summary = "How soon the first of many all-reduces is ready",
        .run = buckets,
@@ -153,16 +167,34 @@ struct Sweep {
   std::size_t to = 0;
 };
 
+std::string word_of(const std::string& text) { return typed::lower_case(std::string(towline::trim(text))); }
+
 CLI::Option* sized(CLI::Option* option) {
   // Floats, of which MPI can count 2^31 - 1.
-  const CLI::Validator whole_floats(
-      [](std::string& text) {
-        const std::size_t bytes = std::stoull(text);
-        return bytes >= 4 && bytes <= 4 * gib && bytes % 4 == 0 ? ""
-                                                                : text + " is not a multiple of 4 bytes from 4 to 4GiB";
-      },
-      "");
-  return option->transform(CLI::AsSizeValue(false).description(""))->check(whole_floats)->type_name("SIZE");
+  const auto to_bytes = [](std::string& text) -> std::string {
+    const std::optional<std::size_t> bytes = typed::Size::parse(word_of(text));
+    if (!bytes) return towline::quote(text) + " is no size such as 4096, 64KiB or 1.5 MB";
+    if (*bytes < 4 || *bytes > 4 * gib || *bytes % 4 != 0) return text + " is not a multiple of 4 bytes from 4 to 4GiB";
+    text = std::to_string(*bytes);
+    return {};
+  };
+  return option->transform(CLI::Validator(to_bytes, ""))->type_name("SIZE");
+}
+
+CLI::Option* counted(CLI::Option* option, std::size_t most) {
+  const auto to_digits = [form = typed::Count<std::size_t>{1, most}](std::string& text) -> std::string {
+    const std::optional<std::size_t> count = typed::Count<std::size_t>::parse(word_of(text));
+    if (!count || !form.allows(*count)) return towline::quote(text) + " is not " + form.expected();
+    text = std::to_string(*count);
+    return {};
+  };
+  return option->transform(CLI::Validator(to_digits, ""))->capture_default_str();
+}
+
+/// A time with its unit becomes a number of seconds, and anything else stays.
+std::string in_seconds(const std::string& text) {
+  const std::optional<towline::Time> time = typed::Duration::parse(word_of(text));
+  return time ? fmt::format("{}", std::chrono::duration<double>(*time).count()) : text;
 }
 
 void add_flags(CLI::App& app, Settings& settings, Sweep& sweep, std::string& csv) {
@@ -174,21 +206,15 @@ void add_flags(CLI::App& app, Settings& settings, Sweep& sweep, std::string& csv
     sized(app.add_option("--min-size", sweep.from, "Double the size from this one"))->excludes(sizes);
     sized(app.add_option("--max-size", sweep.to, "Double the size up to this one"))->excludes(sizes);
   }
-  if (!settings.counts.empty())
-    list("--counts,--count", settings.counts, "Operations")->check(CLI::Range(1, 100'000'000));
-  if (!settings.channels.empty()) list("--channels", settings.channels, "Channels")->check(CLI::Range(1, 100'000'000));
-  if (!settings.threads.empty())
-    list("--threads", settings.threads, "Threads on each rank")->check(CLI::Range(1, 1024));
+  if (!settings.counts.empty()) counted(list("--counts,--count", settings.counts, "Operations"), 100'000'000);
+  if (!settings.channels.empty()) counted(list("--channels", settings.channels, "Channels"), 100'000'000);
+  if (!settings.threads.empty()) counted(list("--threads", settings.threads, "Threads on each rank"), 1024);
   if (settings.link_gbits) {
     app.add_option("--link-gbits", *settings.link_gbits,
                    "Each host's link, in Gbit/s, to print the time that it alone needs")
         ->check(CLI::Range(0.001, 1e5));
   }
-  if (settings.window > 0) {
-    app.add_option("--window", settings.window, "Messages in flight")
-        ->capture_default_str()
-        ->check(CLI::Range(1, 100'000));
-  }
+  if (settings.window > 0) counted(app.add_option("--window", settings.window, "Messages in flight"), 100'000);
   const auto number = [&](const char* name, double& value, const char* help) {
     const CLI::Validator positive(
         [](std::string& text) {
@@ -196,20 +222,22 @@ void add_flags(CLI::App& app, Settings& settings, Sweep& sweep, std::string& csv
           return parsed > 0 && parsed <= 1000 ? "" : text + " is not a number above 0 and up to 1000";
         },
         "");
-    if (value > 0) app.add_option(name, value, help)->capture_default_str()->check(positive);
+    return app.add_option(name, value, help)->capture_default_str()->check(positive);
   };
-  number("--seconds", settings.seconds, "The length of a turn");
-  number("--compute", settings.compute, "The length of compute, in blocking all-reduces. 1 is the hardest to overlap");
+  if (settings.seconds > 0)
+    number("--seconds", settings.seconds, "The length of a turn, such as 0.5 or 20ms")->transform(in_seconds);
+  if (settings.compute > 0)
+    number("--compute", settings.compute,
+           "The length of compute, in blocking all-reduces. 1 is the hardest to overlap");
   if (settings.cuda_aware) {
     app.add_flag_callback(
         "--cuda-aware", [&] { settings.cuda_aware = true; },
         "Also hand MPI device pointers. That crashes unless towline-info --probe-direct passes");
   }
-  app.add_option("--rounds", settings.rounds, "Turns for each contender")
-      ->capture_default_str()
-      ->check(CLI::Range(1, 10'000));
+  counted(app.add_option("--rounds", settings.rounds, "Turns for each contender"), 10'000);
   app.add_flag("--joined", settings.joined, "Run Towline in a joined world, over its own TCP in place of MPI");
-  app.add_option("--only", settings.only, "Leave the other library out")->check(CLI::IsMember({"towline", "mpi"}));
+  app.add_option("--only", settings.only, "Leave the other library out")
+      ->transform(CLI::IsMember({"towline", "mpi"}, CLI::ignore_case));
   app.add_option("--csv", csv, "Also write CSV to FILE; with no FILE, print it in place of the tables")
       ->expected(0, 1)
       ->type_name("[FILE]");
@@ -232,6 +260,9 @@ std::variant<Benchmark, int> parse_command_line(int argc, char** argv) {
       "Example: mpirun -n 2 towline-bench all_reduce --sizes 1MiB,16MiB --csv all_reduce.csv\n"
       "Each benchmark has its own --help. The exit status is 1 if a value arrived wrong, 2 for bad arguments,\n"
       "and 77 if --device finds no GPU.");
+  app.ignore_case();
+  app.option_defaults()->ignore_case();
+  app.set_version_flag("--version", "Towline " + std::string(towline::version()));
   app.add_flag("--device")
       ->description("Measure on GPU memory: overlap, bandwidth, all_reduce or submit, or with no name all four");
   app.require_subcommand(0, 1);

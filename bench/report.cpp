@@ -70,24 +70,26 @@ double median(Series series) {
   return (series.at((series.size() - 1) / 2) + series.at(series.size() / 2)) / 2;
 }
 
+/// All ranks learn whether the header could be written, so that none starts a run that would be lost.
+void Report::open_csv(const std::string& path, bool writes) {
+  int error = 0;
+  if (writes) {
+    if (!path.empty()) file_.reset(std::fopen(path.c_str(), "w"));
+    csv_ = path.empty() ? stdout : file_.get();
+    constexpr const char* header = "benchmark,ranks,parameter,x,what,unit,median,min,max,bus_gb_per_s,speedup,wrong\n";
+    if (csv_ == nullptr || std::fputs(header, csv_) < 0 || std::fflush(csv_) != 0) error = errno;
+  }
+  check(MPI_Bcast(&error, 1, MPI_INT, 0, MPI_COMM_WORLD));
+  if (error != 0) throw std::system_error(error, std::generic_category(), "--csv: cannot write " + path);
+}
+
 Report::Report(const Job& job, const std::optional<std::string>& csv) : ranks_(job.size()) {
   double shortest_sleep = shortest_sleep_seconds();
   check(MPI_Allreduce(MPI_IN_PLACE, &shortest_sleep, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD));
+  if (csv) open_csv(*csv, job.rank() == 0);
   if (job.rank() != 0) return;
-  tables_ = stdout;
-  notes_ = stdout;
-  if (csv && csv->empty()) {
-    csv_ = stdout;
-    tables_ = nullptr;
-    notes_ = stderr;
-  } else if (csv) {
-    file_.reset(std::fopen(csv->c_str(), "w"));
-    if (!file_) throw std::system_error(errno, std::generic_category(), "cannot write " + *csv);
-    csv_ = file_.get();
-  }
-  if (csv_ != nullptr) {
-    std::fputs("benchmark,ranks,parameter,x,what,unit,median,min,max,bus_gb_per_s,speedup,wrong\n", csv_);
-  }
+  tables_ = csv_ == stdout ? nullptr : stdout;
+  notes_ = csv_ == stdout ? stderr : stdout;
 
   note("Towline " + std::string(towline::version()) + " on " + mpi_library() + ": " + std::to_string(job.size()) +
        " rank(s) on " + std::to_string(job.hosts()) + " host(s)" + (job.oversubscribed() ? ", OVERSUBSCRIBED" : "") +

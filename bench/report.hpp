@@ -64,6 +64,8 @@ class Report {
     void operator()(std::FILE* file) const { std::fclose(file); }
   };
 
+  void open_csv(const std::string& path, bool writes);
+
   int ranks_;
   std::unique_ptr<std::FILE, Close> file_;
   std::FILE* tables_ = nullptr;

@@ -1,5 +1,7 @@
 add_executable(towline-shell-loop shell_loop.cpp)
 target_link_libraries(towline-shell-loop PRIVATE towline::towline)
+add_executable(towline-stencil stencil.cpp)
+target_link_libraries(towline-stencil PRIVATE towline::towline MPI::MPI_CXX)
 
 find_package(Eigen3 QUIET NO_MODULE)
 find_package(ZLIB QUIET)

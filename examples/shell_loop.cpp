@@ -3,7 +3,6 @@
 //   folder=$(mktemp -d)
 //   for rank in 0 1 2; do towline-shell-loop "$folder" $rank 3 & done; wait
 
-#include <array>
 #include <cstdio>
 
 #include "meeting.hpp"
@@ -11,11 +10,11 @@
 
 int main(int argc, char** argv) try {
   if (argc != 4) throw std::invalid_argument("usage: towline-shell-loop FOLDER RANK RANKS");
-  const towline::Runtime runtime = meet_in(argv[1], whole_number("RANK", argv[2], 0), whole_number("RANKS", argv[3], 1));
+  const towline::Runtime runtime =
+      meet_in(argv[1], whole_number("RANK", argv[2], 0), whole_number("RANKS", argv[3], 1));
   const towline::Comm world = runtime.world();
-  std::array sum{world.rank()};
-  world.all_reduce(sum, towline::Op::sum).get();
-  std::printf("rank %d of %d: the ranks add up to %d\n", world.rank(), world.size(), sum[0]);
+  const int sum = world.all_reduce_value(world.rank(), towline::Op::sum).get();
+  std::printf("rank %d of %d: the ranks add up to %d\n", world.rank(), world.size(), sum);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "towline-shell-loop: %s\n", error.what());
   return 1;

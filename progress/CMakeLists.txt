@@ -13,13 +13,13 @@ towline_add_sources(engine
 towline_add_sources(tcp transport/tcp/acceptor.cpp transport/tcp/address.cpp transport/tcp/connection.cpp
   transport/tcp/frames.cpp transport/tcp/port.cpp transport/tcp/tcp_transport.cpp)
 towline_add_sources(schedules schedules/bruck.cpp schedules/choice.cpp schedules/direct.cpp schedules/doubling.cpp
-  schedules/nodes.cpp schedules/ring.cpp schedules/tree.cpp)
+  schedules/nodes.cpp schedules/out_of_place.cpp schedules/ring.cpp schedules/scan.cpp schedules/tree.cpp)
 towline_add_sources(words base/forks.cpp base/log.cpp base/shared_memory.cpp wire/signature.cpp status/diagnosis.cpp status/snapshot.cpp request/combination.cpp request/report.cpp operations/overlaps.cpp
-  membership/survivors.cpp reporting/stall_report.cpp
+  membership/survivors.cpp reporting/near_misses.cpp reporting/stall_report.cpp
   reporting/survey.cpp reporting/trace.cpp reporting/trace_file.cpp)
 
 # The kernels rely on the vectoriser, and must round alike on every CPU.
-target_sources(towline_objects PRIVATE kernels/copy.cpp kernels/reduce.cpp)
+target_sources(towline_objects PRIVATE kernels/copy.cpp kernels/identity.cpp kernels/reduce.cpp)
 set_source_files_properties(kernels/reduce.cpp TARGET_DIRECTORY towline_objects PROPERTIES
   COMPILE_OPTIONS "-fopenmp-simd;-fno-fast-math;-fno-trapping-math;-ffp-contract=off")
 

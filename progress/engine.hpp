@@ -45,9 +45,9 @@ class Engine {
   /// Does what can be done now, which is a few chunks' work at most. Returns whether there was any. Throws `Fatal`.
   bool turn();
   /// Begins shutdown, unless it has begun. The last request has been admitted.
-  bool leave() {
+  bool leave(Exit exit = Exit::orderly) {
     if (peers_.leaving) return false;
-    shutdown_.leave();
+    shutdown_.leave(exit);
     return true;
   }
   /// Whether shutdown is over. From then on it needs no transport, and only gives out the messages that it holds.
@@ -131,11 +131,11 @@ class Engine {
 
   Liveness liveness_{context_, peers_, network_.transport, outbox_};
 
-  Trace trace_{context_.config.trace, context_.rank, context_.log};
+  Trace trace_{context_.config.trace, context_.rank, context_.log, context_.processes};
   Meter meter_{context_};
   Survey survey_{foundation_, collectives_, meter_};
   Inquiries inquiries_{foundation_, held_messages_, sender_, collectives_};
-  LateReports late_reports_{context_, survey_, trace_};
+  LateReports late_reports_{context_, channels_, survey_, trace_};
 
   Failures failures_{foundation_, point_to_point_, collectives_};
   Agreement agreement_{foundation_, collectives_, failures_};

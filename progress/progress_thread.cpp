@@ -90,7 +90,7 @@ void ProgressThread::loop(Driver& driver, Lock& lock, const std::function<bool()
     const Time now = steady_now();
     bool worked = driver.turn(Driver::Thread::progress, now);
     if (driver.context.fatal_error) collapse(driver);
-    if (inbox_.exhausted() && engine.leave()) {
+    if (inbox_.exhausted() && engine.leave(exit_)) {
       save_status(engine);
       worked = true;
     }

@@ -13,6 +13,7 @@
 #include "progress/request/channels.hpp"
 #include "progress/request/inbox.hpp"
 #include "progress/status_desk.hpp"
+#include "progress/transport/peers.hpp"
 
 namespace towline {
 
@@ -33,6 +34,8 @@ class ProgressThread {
   ProgressThread(const ProgressThread&) = delete;
   ProgressThread& operator=(const ProgressThread&) = delete;
 
+  /// Call it before the inbox is closed.
+  void set_exit(Exit exit) { exit_ = exit; }
   /// Once the inbox is closed, waits until every rank has left. Returns whether the thread lingers: it then calls MPI
   /// no more, and serves receives for as long as it holds messages.
   bool wait_for_shutdown();
@@ -60,7 +63,8 @@ class ProgressThread {
   Inbox& inbox_;
   const Log& log_;
   StatusDesk desk_;
-  std::atomic<bool> abandoned_{false};  ///< Publishes nothing.
+  std::atomic<bool> abandoned_{false};     ///< Publishes nothing.
+  std::atomic<Exit> exit_{Exit::orderly};  ///< Publishes nothing.
   mutable std::mutex mutex_;
   mutable std::condition_variable saved_;
   std::optional<LastStatus> last_status_;

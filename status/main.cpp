@@ -3,10 +3,10 @@
 #include <getopt.h>
 
 #include <array>
-#include <charconv>
 #include <future>
 #include <thread>
 
+#include "progress/base/typed_values.hpp"
 #include "status/client.hpp"
 #include "status/output.hpp"
 
@@ -15,11 +15,11 @@ namespace {
 
 constexpr const char* usage =
     "Shows what your Towline jobs on this host are waiting for, on all their ranks.\n"
-    "Usage: towline-status [PID] [--json] [--watch] [--after SECONDS]\n"
+    "Usage: towline-status [PID] [--json] [--watch] [--after TIME] [--version]\n"
     "  PID              only the job of this rank's or launcher's process\n"
     "  --json           prints one line of JSON\n"
     "  --watch          asks again every 2 seconds, until no job is left\n"
-    "  --after SECONDS  how long a wait must be to count (default: 1)\n"
+    "  --after TIME     how long a wait must be to count, such as 30s or 2min (default: 1s)\n"
     "It exits with 0 if nothing is stuck, 1 if something is, 2 after an error, and 3 if it finds no job.\n";
 
 enum Exit : std::uint8_t { nothing_stuck, something_stuck, failed, no_job };
@@ -29,23 +29,32 @@ struct Flags {
   bool json = false;
   bool watch = false;
   bool help = false;
+  bool version = false;
   Time late = std::chrono::seconds(1);
 };
 
-template <class T>
-T number_in(std::string_view text, T least, std::string_view complaint) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end() || !(value >= least))
-    throw std::invalid_argument(fmt::format("{}, not {}", complaint, quote(text)));
-  return value;
+/// A bare number is in seconds.
+Time time_in(std::string_view text) {
+  const std::string word = typed::lower_case(std::string(trim(text)));
+  std::optional<Time> time = typed::Duration::parse(word);
+  if (!time) time = typed::Duration::parse(word + "s");
+  if (!time || *time < Time::zero())
+    throw std::invalid_argument("--after takes a time, such as 30s or 2min, not " + quote(text));
+  return *time;
+}
+
+int pid_in(std::string_view text) {
+  const std::optional<int> pid = typed::Count<int>::parse(trim(text));
+  if (!pid || *pid < 1) throw std::invalid_argument("the PID is a whole number above 0, not " + quote(text));
+  return *pid;
 }
 
 // This is not CLI11, as in towline-bench, because pip builds this program too and PyPI has no CLI11.
 Flags parse(int argc, char** argv) {
-  static constexpr std::array<option, 5> options{{{"json", no_argument, nullptr, 'j'},
+  static constexpr std::array<option, 6> options{{{"json", no_argument, nullptr, 'j'},
                                                   {"watch", no_argument, nullptr, 'w'},
                                                   {"after", required_argument, nullptr, 'a'},
+                                                  {"version", no_argument, nullptr, 'v'},
                                                   {"help", no_argument, nullptr, 'h'},
                                                   {}}};
   Flags flags;
@@ -54,17 +63,14 @@ Flags parse(int argc, char** argv) {
       case 'j': flags.json = true; break;
       case 'w': flags.watch = true; break;
       case 'h': flags.help = true; break;
-      case 'a': {
-        const double after = number_in(optarg, 0.0, "--after takes a number of seconds, such as 30");
-        flags.late = detail::saturate(std::chrono::duration<double>(after));
-        break;
-      }
-      case ':': throw std::invalid_argument("--after needs a number of seconds");
+      case 'v': flags.version = true; break;
+      case 'a': flags.late = time_in(optarg); break;
+      case ':': throw std::invalid_argument("--after needs a time, such as 30s");
       default: throw std::invalid_argument("unknown argument " + quote(argv[std::max(optind - 1, 1)]) + "; see --help");
     }
   }
   if (argc - optind > 1) throw std::invalid_argument("it takes one PID at most");
-  if (optind < argc) flags.pid = number_in(argv[optind], 1, "the PID is a whole number above 0");
+  if (optind < argc) flags.pid = pid_in(argv[optind]);
   return flags;
 }
 
@@ -120,6 +126,10 @@ int main(int argc, char** argv) try {
   const Flags flags = parse(argc, argv);
   if (flags.help) {
     std::fputs(usage, stdout);
+    return 0;
+  }
+  if (flags.version) {
+    std::puts("Towline " TOWLINE_VERSION);
     return 0;
   }
   for (;;) {

@@ -39,14 +39,32 @@ const char* state_of(Standing standing, const Snapshot& snapshot) {
   return snapshot.leaving ? "shutting_down" : "running";
 }
 
+Json json_of_near_misses(const Wait* receive) {
+  Json list = Json::array();
+  if (receive == nullptr) return list;
+  for (const NearMiss& miss : receive->near_misses) {
+    list.push_back({{"channel", miss.channel_name},
+                    {"source", miss.source},
+                    {"tag", miss.tag},
+                    {"count", miss.count},
+                    {"bytes", miss.bytes}});
+  }
+  return list;
+}
+
 Json json_of_rank(const Picture& picture, int rank) {
   const ProcessId& process = picture.processes[rank];
   const Snapshot& snapshot = picture.snapshots[rank];
+  Json listeners = Json::array();
+  for (const Wait& wait : snapshot.listeners)
+    listeners.push_back(
+        {{"channel", wait.channel_name}, {"operation", wait.call}, {"held", json_of_near_misses(&wait)}});
   return {{"rank", rank},
           {"host", value_or_null(process.pid != 0, process.host)},
           {"pid", value_or_null(process.pid != 0, process.pid)},
           {"state", state_of(picture.standings[rank], snapshot)},
           {"pending", snapshot.pending},
+          {"listeners", listeners},
           {"operations_per_second", rounded(snapshot.rates.operations, 3)},
           {"bytes_sent_per_second", std::llround(snapshot.rates.bytes_sent)},
           {"bytes_received_per_second", std::llround(snapshot.rates.bytes_received)}};
@@ -57,7 +75,8 @@ Json json_of(const Finding& finding) {
   Json chain = Json::array();
   for (const Blame& step : finding.chain) {
     const Json cause = value_or_null(!step.cause.empty(), step.cause);
-    chain.push_back({{"ranks", step.ranks}, {"cause", cause}, {"text", step.text}});
+    chain.push_back(
+        {{"ranks", step.ranks}, {"cause", cause}, {"text", step.text}, {"held", json_of_near_misses(step.receive)}});
   }
   return {{"channel", value_or_null(wait.kind != Kind::close, wait.channel_name)},
           {"operation", wait.call},
@@ -65,6 +84,7 @@ Json json_of(const Finding& finding) {
           {"ranks", finding.ranks},
           {"waited_seconds", rounded(in_seconds(wait.waited), 3)},
           {"stuck", finding.stuck()},
+          {"held", json_of_near_misses(&wait)},
           {"chain", chain}};
 }
 
@@ -78,7 +98,7 @@ Json json_of(const Stragglers& group) {
 }  // namespace
 
 Report::Report(const Picture& picture, Time late)
-    : picture_(picture), findings_(diagnose(picture, late)), stragglers_(find_stragglers(picture)) {
+    : picture_(picture), late_(late), findings_(diagnose(picture, late)), stragglers_(find_stragglers(picture)) {
   std::stable_partition(findings_.begin(), findings_.end(), [](const Finding& finding) { return finding.stuck(); });
   for (int rank = 0; rank < std::ssize(picture.snapshots); ++rank) {
     for (const FailedChannel& channel : picture.snapshots[rank].failed)
@@ -96,6 +116,33 @@ std::vector<int> Report::ranks_that_are(Standing standing) const {
 
 bool Report::stuck() const {
   return !ranks_that_are(Standing::silent).empty() || std::ranges::any_of(findings_, &Finding::stuck);
+}
+
+std::optional<Time> Report::all_listen_for() const {
+  Time quiet = never;
+  for (const Snapshot& snapshot : picture_.snapshots) {
+    if (snapshot.listeners.empty() || !snapshot.waits.empty()) return std::nullopt;
+    quiet = std::min(quiet, snapshot.quiet);
+  }
+  return quiet >= late_ ? std::optional(quiet) : std::nullopt;
+}
+
+std::string Report::listening_lines(Time quiet) const {
+  bool from_any_rank = true;
+  std::vector<std::string> holdings;
+  for (int rank = 0; rank < std::ssize(picture_.snapshots); ++rank) {
+    for (const Wait& wait : picture_.snapshots[rank].listeners) {
+      from_any_rank &= wait.peer == any_source;
+      if (wait.near_misses.empty()) continue;
+      holdings.push_back(fmt::format("  rank {} is in {} on {}{}", rank, printable(wait.call), quote(wait.channel_name),
+                                     lines_of_near_misses(rank, wait, "    ")));
+    }
+  }
+  return fmt::format(
+             "every rank waits in a receive {}, and nothing has moved for {}: that is a deadlock, unless a "
+             "thread is still computing\n",
+             from_any_rank ? "from any rank" : "with no timeout", seconds(quiet)) +
+         listed(holdings, most_others, "more such listener", std::identity());
 }
 
 std::string Report::first_line() const {
@@ -121,6 +168,7 @@ std::string Report::as_text() const {
     return fmt::format("channel {} has failed: {}", quote(entry.first.first), printable(report));
   });
   if (stuck()) return text;
+  if (const std::optional<Time> quiet = all_listen_for()) return text + listening_lines(*quiet);
 
   Rates sum;
   for (const Snapshot& snapshot : picture_.snapshots) {
@@ -138,7 +186,9 @@ std::string Report::as_text() const {
 }
 
 Json Report::as_json() const {
+  const std::optional<Time> quiet = all_listen_for();
   Json job{{"stuck", stuck()},
+           {"all_listen_seconds", value_or_null(quiet.has_value(), rounded(in_seconds(quiet.value_or(Time{})), 3))},
            {"ranks", Json::array()},
            {"waits", Json::array()},
            {"failed_channels", Json::array()},

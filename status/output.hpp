@@ -19,9 +19,13 @@ class Report {
 
  private:
   [[nodiscard]] std::vector<int> ranks_that_are(Standing standing) const;
+  /// For how long nothing has moved, if that is long enough to count, and every rank has a listener and nothing else.
+  [[nodiscard]] std::optional<Time> all_listen_for() const;
+  [[nodiscard]] std::string listening_lines(Time quiet) const;
   [[nodiscard]] std::string first_line() const;
 
   const Picture& picture_;
+  Time late_;
   std::vector<Finding> findings_;
   std::vector<Stragglers> stragglers_;
   std::map<std::pair<std::string, std::string>, std::vector<int>> failed_;  ///< Ranks, by channel and report.

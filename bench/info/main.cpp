@@ -20,7 +20,7 @@ using bench::Job;
 
 constexpr const char* usage =
     "Shows how Towline sees a job, tests it, and says what to change. Start it with your job's own launch line.\n"
-    "Usage: mpirun -n 2 towline-info [--probe-direct]\n"
+    "Usage: mpirun -n 2 towline-info [--probe-direct] [--version]\n"
     "  --probe-direct  hands device memory to MPI as TOWLINE_CUDA_DIRECT=1 does, so that a crash happens here\n";
 
 std::string thread_level() {
@@ -128,6 +128,10 @@ int main(int argc, char** argv) {
   for (const std::string& argument : std::vector<std::string>(argv + 1, argv + argc)) {
     if (argument == "--help" || argument == "-h") {
       std::fputs(info::usage, stdout);
+      return 0;
+    }
+    if (argument == "--version") {
+      std::printf("Towline %s\n", std::string(towline::version()).c_str());
       return 0;
     }
     if (argument != "--probe-direct") {

@@ -38,6 +38,8 @@ struct Flags {
       } else if (argument == "--short") {
         epochs = 1;
         fraction = 0.1;
+      } else if (argument == "--version") {
+        version = true;
       } else if (argument == "--help" || argument == "-h") {
         help = true;
       } else {
@@ -53,4 +55,5 @@ struct Flags {
   int rank = 0;
   int ranks = 1;
   bool help = false;
+  bool version = false;
 };

@@ -35,11 +35,9 @@ void step(const towline::Comm& world, Network& network, std::span<Momentum> opti
 
 /// Gathers every rank's progress at its own pace, until all have finished.
 void show_progress(const towline::Comm& metrics, const std::atomic<Progress>& progress) {
-  std::vector<Progress> all(metrics.size());
   for (float done = 0; done < 1;) {
     for (int nap = 0; nap < 20 && progress.load().done < 1; ++nap) std::this_thread::sleep_for(50ms);
-    const std::array own{progress.load()};
-    metrics.all_gather(own, all).get();
+    const std::vector<Progress> all = metrics.all_gather_value(progress.load()).get();
     done = std::ranges::min(all, {}, &Progress::done).done;
     float loss = 0;
     for (const Progress& rank : all) loss += rank.loss / static_cast<float>(all.size());
@@ -50,8 +48,8 @@ void show_progress(const towline::Comm& metrics, const std::atomic<Progress>& pr
 /// Prints notes of any length from any rank, until each has sent an empty one.
 void print_notes(const towline::Comm& notes) {
   for (int talking = notes.size(); talking > 0;) {
-    const towline::Message note = notes.recv_message(towline::any_source).get();
-    const std::string text(reinterpret_cast<const char*>(note.data.data()), note.data.size());
+    const auto note = notes.recv_vector<char>(towline::any_source).get();
+    const std::string text(note.data.begin(), note.data.end());
     if (text.empty()) {
       --talking;
     } else {

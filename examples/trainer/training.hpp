@@ -35,7 +35,7 @@ struct Training {
   template <class Step, class Note>
   void run(Step step, Note note) {
     const std::size_t batch = std::max(128, world.size());  // Over all ranks.
-    std::mt19937 random(1);  // The same on all ranks, so that they shuffle alike.
+    std::mt19937 random(1);                                 // The same on all ranks, so that they shuffle alike.
     std::vector<std::size_t> order(data.size());
     std::iota(order.begin(), order.end(), 0);
     const auto steps = static_cast<std::size_t>(flags.fraction * static_cast<double>(data.size())) / batch;
@@ -63,20 +63,18 @@ struct Training {
 inline double accuracy(const towline::Comm& world, Network& network, const Dataset& data) {
   std::vector<std::size_t> samples;
   for (std::size_t i = world.rank(); i < data.size(); i += world.size()) samples.push_back(i);
-  std::array correct{network.forward(data, samples).correct};
-  world.all_reduce(correct, towline::Op::sum).get();
-  return correct[0] / static_cast<double>(data.size());
+  const int correct = world.all_reduce_value(network.forward(data, samples).correct, towline::Op::sum).get();
+  return correct / static_cast<double>(data.size());
 }
 
 inline bool identical_on_all_ranks(const towline::Comm& world, const Network& network) {
-  std::array same{true};
+  bool same = true;
   for (const Layer& layer : network.layers) {
     Matrix first = layer.weights;
     world.broadcast(elements(first), 0).get();
-    same[0] = same[0] && first == layer.weights;
+    same = same && first == layer.weights;
   }
-  world.all_reduce(same, towline::Op::min).get();
-  return same[0];
+  return world.all_reduce_value(same, towline::Op::min).get();
 }
 
 /// An error ends the process where it is, with no wait for the other threads. The launcher then ends the other ranks.
@@ -124,6 +122,8 @@ inline void run_program(std::span<char*> arguments, void (*train)(Training&)) {
     const Flags flags(arguments);
     if (flags.help) {
       std::printf(Flags::usage, program_invocation_short_name);
+    } else if (flags.version) {
+      std::printf("Towline %s\n", std::string(towline::version()).c_str());
     } else {
       train_and_test(flags, train);
     }

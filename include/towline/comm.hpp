@@ -11,6 +11,7 @@
 #include <towline/detail/call.hpp>
 #include <towline/detail/export.hpp>
 #include <towline/future.hpp>
+#include <towline/message.hpp>
 #include <towline/options.hpp>
 
 namespace towline {
@@ -20,18 +21,6 @@ class Core;
 struct Channel;
 struct Access;
 }  // namespace detail
-
-/// What a receive matched.
-struct Status {
-  int source = 0;
-  int tag = 0;
-  std::size_t bytes = 0;
-};
-
-struct Message {
-  Status status;
-  std::vector<std::byte> data;
-};
 
 /// A channel: a list of ranks with an order of operations of its own. The handle is cheap to copy, and every member is
 /// safe from any thread. No member waits for a peer or a kernel.
@@ -55,6 +44,8 @@ class TOWLINE_API Comm {
   }
   ~Comm() = default;
 
+  /// False for an empty handle, whose other members throw.
+  [[nodiscard]] bool valid() const noexcept { return core_ != nullptr; }
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
   /// The path from the world to this channel, as reports show it: "world/layer 3".
@@ -70,6 +61,10 @@ class TOWLINE_API Comm {
 
   /// The subgroup of this channel's ranks that have this rank's host name, in their order. It costs no communication.
   [[nodiscard]] Comm node() const;
+
+  /// A collective. The ranks of each color get a new channel, ordered by `key` and then by rank. A rank with a negative
+  /// color gets an empty handle.
+  [[nodiscard]] Future<Comm> split(int color, int key, const Options& options = {}) const;
 
   /// A new channel of this one's ranks that are neither lost nor have shut down, in their order. All of them call it,
   /// and all get the same ranks. One that dies too late to be left out fails the new channel: call it again on that.
@@ -109,7 +104,13 @@ class TOWLINE_API Comm {
 
   /// Receives a message of any size up to `Config::max_message_bytes`, into host memory that it allocates.
   Future<Message> recv_message(int from, const Options& options = {}) const {
-    return submit<Message>({.kind = Kind::recv_message, .rank = from}, options);
+    return receive_whole<std::byte>(Kind::recv_message, from, options);
+  }
+
+  /// The same, as a vector of `T`. It fails with `mismatch` unless the message is a whole number of those.
+  template <detail::Element T>
+  Future<MessageOf<T>> recv_vector(int from, const Options& options = {}) const {
+    return receive_whole<T>(Kind::recv_vector, from, options);
   }
 
   /// Ready once every rank has called it, and has finished the channel's earlier collectives. Even if a rank is lost
@@ -134,6 +135,48 @@ class TOWLINE_API Comm {
     return submit({.kind = Kind::reduce, .out = elements(data), .rank = root, .op = op}, options);
   }
 
+  // The same two out of place: `in` is only read. They give the same bits, and ranks may mix the forms.
+
+  template <detail::Input In, detail::OutputFor<In> Out>
+  Future<void> all_reduce(In&& in, Out&& out, Op op, const Options& options = {}) const requires detail::Reducible<In> {
+    return submit(
+        {.kind = Kind::all_reduce, .in = elements(in), .out = elements(out), .op = op, .form = Form::out_of_place},
+        options);
+  }
+
+  template <detail::Input In, detail::OutputFor<In> Out>
+  Future<void> reduce(In&& in, Out&& out, Op op, int root,
+                      const Options& options = {}) const requires detail::Reducible<In> {
+    return submit({.kind = Kind::reduce,
+                   .in = elements(in),
+                   .out = elements(out),
+                   .rank = root,
+                   .op = op,
+                   .form = Form::out_of_place},
+                  options);
+  }
+
+  /// An `all_reduce` of one number, such as a loss. It borrows no buffer.
+  template <detail::Number T>
+  [[nodiscard]] Future<T> all_reduce_value(T value, Op op, const Options& options = {}) const {
+    const Buffer<T> data{&value, 1};
+    return submit<T>(
+        {.kind = Kind::all_reduce, .out = elements(data), .op = op, .owns_buffers = true, .form = Form::value},
+        options);
+  }
+
+  /// Combines `data` in place with that of all the lower ranks. `avg` is refused.
+  template <detail::Output R>
+  Future<void> scan(R&& data, Op op, const Options& options = {}) const requires detail::Reducible<R> {
+    return submit({.kind = Kind::scan, .out = elements(data), .op = op}, options);
+  }
+
+  /// Like `scan`, but a rank's own data is left out, so rank 0 gets the identity of `op`.
+  template <detail::Output R>
+  Future<void> exclusive_scan(R&& data, Op op, const Options& options = {}) const requires detail::Reducible<R> {
+    return submit({.kind = Kind::exclusive_scan, .out = elements(data), .op = op}, options);
+  }
+
   /// Lays every rank's `in` end to end in the root's `out`.
   template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> gather(In&& in, Out&& out, int root, const Options& options = {}) const {
@@ -150,6 +193,12 @@ class TOWLINE_API Comm {
   template <detail::Input In, detail::OutputFor<In> Out>
   Future<void> all_gather(In&& in, Out&& out, const Options& options = {}) const {
     return submit({.kind = Kind::all_gather, .in = elements(in), .out = elements(out)}, options);
+  }
+
+  /// An `all_gather` of one value from each rank. It borrows no buffer.
+  template <detail::Element T>
+  [[nodiscard]] Future<std::vector<T>> all_gather_value(T value, const Options& options = {}) const {
+    return gather_values(Kind::all_gather, value, options);
   }
 
   /// Combines `in` element by element, and gives each rank its slice of the result.
@@ -201,12 +250,28 @@ class TOWLINE_API Comm {
 
  private:
   friend struct detail::Access;
+  using Form = detail::Form;
   using Kind = detail::Kind;
 
   static detail::Elements elements(auto& data) { return detail::elements(data); }
   template <class T = void>
   Future<T> submit(const detail::Call& call, const Options& options) const {
     return Future<T>(enqueue(call, options));
+  }
+  template <class T>
+  Future<MessageOf<T>> receive_whole(Kind kind, int from, const Options& options) const {
+    std::unique_ptr<detail::Storage> storage = std::make_unique<detail::MessageStorageOf<T>>();
+    return submit<MessageOf<T>>(
+        {.kind = kind, .out = {.type = detail::type_of<T>()}, .rank = from, .storage = &storage}, options);
+  }
+  template <class T>
+  Future<std::vector<T>> gather_values(Kind kind, const T& value, const Options& options) const {
+    auto gathered = std::make_unique<detail::GatheredStorage<T>>(size(), value);
+    const Buffer<T> all{gathered->values.data(), gathered->values.size()};
+    const Buffer<T> own{all.data() + rank(), 1};
+    std::unique_ptr<detail::Storage> storage = std::move(gathered);
+    return submit<std::vector<T>>(
+        {.kind = kind, .in = elements(own), .out = elements(all), .owns_buffers = true, .storage = &storage}, options);
   }
   [[nodiscard]] detail::Reference enqueue(const detail::Call& call, const Options& options) const;
 

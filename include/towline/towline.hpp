@@ -10,6 +10,7 @@
 #include <towline/half.hpp>
 #include <towline/join.hpp>
 #include <towline/log.hpp>
+#include <towline/message.hpp>
 #include <towline/options.hpp>
 #include <towline/promise.hpp>
 #include <towline/runtime.hpp>

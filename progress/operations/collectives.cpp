@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "progress/kernels/identity.hpp"
 #include "progress/request/report.hpp"
 
 namespace towline {
@@ -78,6 +79,12 @@ void Collectives::start(CollectiveRequest& request, const Step& step) {
     return base + place.offset * request.element_bytes;
   };
   if (step.action == Step::Action::copy && at(step.from).pointer == at(step.to).pointer) return;
+  if (step.action == Step::Action::fill) {
+    const bool on_gpu = at(step.to).device != nullptr;
+    fill_with_identity(at(on_gpu ? step.from : step.to).pointer, step.count, request.signature.type,
+                       request.signature.op);
+    if (!on_gpu) return;
+  }
 
   Transfer& transfer = run.transfers.emplace_back();
   transfer.request = &request;
@@ -93,7 +100,7 @@ void Collectives::start(CollectiveRequest& request, const Step& step) {
 
   transfer.to = at(step.to);
   lifecycle_.open(transfer);
-  if (step.action == Step::Action::copy) {
+  if (step.is_local()) {
     transfer.from = at(step.from);
     return receiver_.resume(transfer);
   }

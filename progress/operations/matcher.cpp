@@ -81,7 +81,7 @@ void Matcher::remove(MessageRequest& receive) {
   const std::uint64_t next_claim = own.posted.empty() ? no_sequence : own.posted.front().serial;
   while (!own.blocked.empty() && own.blocked.front().serial < next_claim) recheck(*take_front(own.blocked).bucket);
   // Its message may have been stored and freed while both were still in their buckets.
-  if (receive.committed()) recheck(channel, receive.result.status.source, receive.result.status.tag);
+  if (receive.committed()) recheck(channel, receive.status.source, receive.status.tag);
 }
 
 void Matcher::remove(ChannelState& channel, HeldMessage& message) {

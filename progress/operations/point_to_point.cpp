@@ -14,12 +14,27 @@ bool PointToPoint::send(MessageRequest& request) {
   } else if (const std::string* evidence = loss_of(request)) {
     lifecycle_.fail(request, needs_lost_rank(request, *evidence));
   } else if (const auto why = absence_of(request)) {
-    lifecycle_.fail(request, needs_absent_rank(request, request.signature.rank, *why));
+    lifecycle_.fail(request, needs_absent_rank(request, request.signature.rank, *why, peers_));
   } else {
+    name_channel(request);
     sender_.start(transfer);
   }
   if (transfer.route == Route::eager) lifecycle_.commit(request);
   return request.committed();
+}
+
+/// The receiver may never open this channel, as when one of the two has misspelt it, and its reports need the name.
+void PointToPoint::name_channel(const MessageRequest& send) {
+  std::vector<bool>& told = send.channel_state().naming.told;
+  if (told.empty()) told.resize(send.channel->size());
+  if (told[send.signature.rank]) return;
+  told[send.signature.rank] = true;
+  outbox_.post(send.transfer.peer, wire::ChannelName{.channel = send.channel->id, .name = send.channel->name});
+}
+
+void PointToPoint::handle(int /*peer*/, const wire::ChannelName& name) {
+  ChannelState& channel = channels_[name.channel];
+  if (channel.opened == nullptr) channel.naming.senders_name = name.name;
 }
 
 void PointToPoint::receive(MessageRequest& request) {
@@ -90,8 +105,10 @@ void PointToPoint::remove_pair(MessageRequest& receive) {
 
 /// Opens the transfer of a matched receive. If the message does not fit, it fails the receive and returns false.
 bool PointToPoint::accept(MessageRequest& receive, int peer, const wire::Address& address, const wire::Body& body) {
-  receive.result.status = {.source = address.source, .tag = address.tag, .bytes = body.bytes};
+  receive.status = {.source = address.source, .tag = address.tag, .bytes = body.bytes};
+  receive.number = address.number;
   Transfer& transfer = receive.transfer;
+  transfer.peer = peer;
   transfer.to = receive.out.memory;
   transfer.bytes = body.bytes;
 
@@ -102,24 +119,26 @@ bool PointToPoint::accept(MessageRequest& receive, int peer, const wire::Address
                                               title(receive), address.source, address.tag, body.bytes, reason)});
     return false;
   };
-  if (receive.kind() == Kind::recv) {
-    const Type type = receive.signature.type;
-    const Type sent = address.type;
-    if (sent != type && body.bytes > 0 && !are_compatible(sent, type)) {
-      return turn_down(Errc::mismatch,
-                       fmt::format("they were sent as {}, and this receive takes {}", name_of(sent), name_of(type)));
-    }
+  const Type type = receive.signature.type;
+  const Type sent = address.type;
+  if (sent != type && body.bytes > 0 && !are_compatible(sent, type)) {
+    return turn_down(Errc::mismatch,
+                     fmt::format("they were sent as {}, and this receive takes {}", name_of(sent), name_of(type)));
+  }
+  if (!receive.storage) {
     const std::size_t room = receive.out.bytes;
     if (body.bytes > room) return turn_down(Errc::truncated, fmt::format("the buffer holds {} bytes", room));
   } else {
+    const std::size_t each = receive.storage->element_bytes();
+    if (body.bytes % each != 0)
+      return turn_down(Errc::mismatch, fmt::format("that is no whole number of elements of {} bytes", each));
     const std::size_t limit = context_.config.max_message_bytes;
     if (body.bytes > limit) return turn_down(Errc::limit, fmt::format("TOWLINE_MAX_MESSAGE_BYTES is {}", limit));
     try {
-      receive.result.data.reserve(body.bytes);
+      transfer.to = {receive.storage->reserve(receive.status)};
     } catch (const std::bad_alloc&) {
       return turn_down(Errc::limit, "there is not enough memory for it");
     }
-    transfer.to = {receive.result.data.data()};
   }
   lifecycle_.open(transfer);
   return true;
@@ -130,7 +149,7 @@ bool PointToPoint::advance(MessageRequest& request) {
   if (request.buffer_users > 0) return false;
   if (request.state() != RequestState::unmatching) return true;
   request.transfer = {.request = &request};
-  request.result = {};
+  request.status = {};
   lifecycle_.post_again(request);
   receive(request);
   return false;
@@ -299,7 +318,7 @@ void PointToPoint::fail_if_hopeless(MessageRequest& receive) {
     lifecycle_.fail(receive,
                     Failure{Errc::shutdown, title(receive) + " was still unmatched when the runtime shut down"});
   } else if (why) {
-    lifecycle_.fail(receive, needs_absent_rank(receive, receive.signature.rank, *why));
+    lifecycle_.fail(receive, needs_absent_rank(receive, receive.signature.rank, *why, peers_));
   }
 }
 

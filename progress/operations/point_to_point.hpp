@@ -12,7 +12,7 @@ inline bool keeps_its_place(const MessageRequest& receive) {
   return receive.post_hook.is_linked() || receive.match == receive.channel_state().matching.matches;
 }
 
-/// Runs `send`, `recv` and `recv_message`: it matches them, and hands the bytes to the sender and the receiver.
+/// Runs sends and receives: it matches them, and hands the bytes to the sender and the receiver.
 ///
 /// Both ends of a message agree. Until it is committed, the end that times out rolls back: a message returns to its
 /// place among the unexpected ones, or a receive to its place among the posted ones.
@@ -25,6 +25,7 @@ class PointToPoint : Foundation {
   bool send(MessageRequest& request);
   void receive(MessageRequest& request);
   void handle(int peer, const wire::Message& message);
+  void handle(int peer, const wire::ChannelName& name);
   void handle(int peer, const wire::Withdraw& withdraw);
   /// The sender of a rendezvous message wants to give it up. Returns whether it may, and then the message is no more.
   /// It may where the receive could roll back itself, or if it `insists`, wherever the two are not both ready.
@@ -46,6 +47,7 @@ class PointToPoint : Foundation {
   std::size_t drop_unexpected(ChannelState& channel);
 
  private:
+  void name_channel(const MessageRequest& send);
   void pair_all();
   void pair(MessageRequest& receive, HeldMessage& message);
   void remove_pair(MessageRequest& receive);

@@ -17,10 +17,11 @@ std::shared_ptr<const Schedule> ScheduleCache::schedule_for(const CollectiveRequ
                   .element_bytes = request.element_bytes,
                   .root = signature.rank,
                   .kind = signature.kind,
-                  .short_floats = reduces(signature.kind) && rounds_to_short(signature.type, signature.op)};
+                  .short_floats = reduces(signature.kind) && rounds_to_short(signature.type, signature.op),
+                  .out_of_place = request.out_of_place};
   const std::uint64_t small_fields = std::uint64_t{static_cast<std::uint32_t>(call.root)} << 32 |
                                      call.element_bytes << 16 | static_cast<std::uint64_t>(call.kind) << 8 |
-                                     std::uint64_t{call.short_floats};
+                                     std::uint64_t{call.out_of_place} << 1 | std::uint64_t{call.short_floats};
   std::uint64_t hash = mix(reinterpret_cast<std::uintptr_t>(call.members) ^ small_fields, call.count);
   if (!request.counts.empty()) hash = mix_all(hash, request.counts);
 
@@ -82,7 +83,8 @@ Schedule ScheduleCache::plan_anew(const Call& call, const CollectiveRequest& req
               .small_count = config.small_collective_bytes / call.element_bytes,
               .chunk_count = config.chunk_bytes / call.element_bytes,
               .placement = placement_of(channel),
-              .short_floats = call.short_floats};
+              .short_floats = call.short_floats,
+              .out_of_place = call.out_of_place};
   // Short rounds would stall a link, or a GPU's copies.
   const auto local = [&](int member) { return slots_.is_cpu_neighbour(member); };
   if (shape.count > shape.small_count && std::ranges::all_of(*channel.members, local))

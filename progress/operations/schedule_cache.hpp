@@ -30,6 +30,7 @@ class ScheduleCache {
     int root = 0;
     Kind kind{};
     bool short_floats = false;
+    bool out_of_place = false;
   };
   struct Entry {
     Call call;

@@ -237,7 +237,7 @@ void Watchdog::conclude(Request& request) {
   if (scope == Inquiry::Scope::neighbours) return set_next_alarm(request);
   if (context_.now >= deadline_of(request) && can_be_given_up(request)) {
     if (request.gating.urgency == Urgency::unwound) return give_up(request, unwound(request));
-    const std::string text = stall_report(request, request.timer.timeout, true, answers, context_.processes);
+    const std::string text = stall_report(request, request.timer.timeout, true, answers, context_, channels_);
     return give_up(request, {Errc::timeout, text});
   }
   if (context_.now >= report_time_of(request)) reports_.write(request, answers);

@@ -6,7 +6,7 @@ void Inquiries::ask(Query& query, int rank, const auto& question) {
   const int peer = query.state.request->channel->world_rank(rank);
   query.state.answers[peer] = {.rank = rank};
   if (peers_.has_parted(peer)) {
-    query.state.answers[peer].standing = Standing::leaving;
+    query.state.answers[peer].standing = standing_of_leaver(peers_, peer);
     return;
   }
   queries_.ask(query, peer, question);

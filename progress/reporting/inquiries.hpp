@@ -44,9 +44,12 @@ class Inquiries : Foundation {
   template <class Question>
   void answer(int peer, const Question& question, const Request* elsewhere) {
     Answer own = answer_to(peer, question);
-    if (own.standing == Standing::absent && peers_.leaving) own.standing = Standing::leaving;
-    // A rank that waits elsewhere, perhaps on a misspelt channel, says where.
-    if (own.standing == Standing::absent && peer != context_.rank && elsewhere != nullptr) own.note = title(*elsewhere);
+    if (own.standing == Standing::absent && peers_.leaving) own.standing = standing_of_leaver(peers_, context_.rank);
+    // A rank that waits elsewhere, perhaps on a misspelt channel or another list of ranks, says where.
+    if (own.standing == Standing::absent && peer != context_.rank && elsewhere != nullptr) {
+      const std::string ranks = list_of_ranks(*elsewhere->channel, context_.size);
+      own.note = title(*elsewhere) + (ranks.empty() ? "" : " of " + ranks);
+    }
     outbox_.post(peer, wire::Answer{question.query, own.standing, own.note});
   }
 

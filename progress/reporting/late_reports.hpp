@@ -9,8 +9,8 @@ namespace towline {
 /// Writes the warning about an operation that is late, but only so many in a row.
 class LateReports {
  public:
-  LateReports(const Context& context, Survey& survey, Trace& trace)
-      : context_(context), survey_(survey), trace_(trace) {}
+  LateReports(const Context& context, const Channels& channels, Survey& survey, Trace& trace)
+      : context_(context), channels_(channels), survey_(survey), trace_(trace) {}
 
   void write(Request& request, std::span<const Answer> answers) {
     request.timer.lateness = Timer::Lateness::reported;
@@ -24,7 +24,7 @@ class LateReports {
       log.write(LogLevel::warning, "more operations are late; Runtime::pending() lists them all");
     if (reports_in_burst_ > reports_per_burst) return;
 
-    std::string text = stall_report(request, context_.now - request.timer.start, false, answers, context_.processes);
+    std::string text = stall_report(request, context_.now - request.timer.start, false, answers, context_, channels_);
     // If a culprit is itself waiting, the status has the rest. In a large job, not every rank may ask all the others.
     const bool goes_deeper = std::ranges::any_of(answers, [](const Answer& answer) { return !answer.note.empty(); });
     if (!goes_deeper || context_.tree.is_large(context_.size)) return log.write(LogLevel::warning, text);
@@ -42,6 +42,7 @@ class LateReports {
   static constexpr int reports_per_burst = 10;
 
   const Context& context_;
+  const Channels& channels_;
   Survey& survey_;
   Trace& trace_;
   Time burst_start_{};

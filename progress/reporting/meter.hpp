@@ -13,6 +13,10 @@ class Meter {
   explicit Meter(const Context& context) : context_(context) {}
 
   void poll() {
+    const Counters& counters = context_.counters;
+    const std::uint64_t events =
+        counters.submitted + counters.succeeded + counters.bytes_sent + counters.bytes_received;
+    if (std::exchange(events_, events) != events) last_event_ = context_.now;
     if (context_.now - newer_.when >= std::chrono::seconds(5))
       older_ = std::exchange(newer_, {context_.now, context_.counters});
   }
@@ -35,6 +39,8 @@ class Meter {
     return {rate(&Counters::succeeded), rate(&Counters::bytes_sent), rate(&Counters::bytes_received)};
   }
 
+  [[nodiscard]] Time quiet() const { return context_.now - last_event_; }
+
   [[nodiscard]] std::vector<Stay> stays() const {
     return {stays_.begin(), stays_.begin() + std::min(noted_, stays_.size())};
   }
@@ -46,6 +52,8 @@ class Meter {
   };
 
   const Context& context_;
+  std::uint64_t events_ = 0;
+  Time last_event_{};
   Reading older_;
   Reading newer_;
   std::array<Stay, 256> stays_{};

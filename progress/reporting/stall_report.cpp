@@ -1,6 +1,6 @@
 #include "progress/reporting/stall_report.hpp"
 
-#include "progress/request/channel_state.hpp"
+#include "progress/reporting/near_misses.hpp"
 
 namespace towline {
 namespace {
@@ -25,15 +25,12 @@ std::string frozen_report(const Request& request, Time waited) {
                      seconds(waited));
 }
 
-std::string stall_report(const Request& request, Time waited, bool timed_out, std::span<const Answer> answers,
-                         std::span<const ProcessId> processes) {
+static std::string causes(const Request& request, std::span<const Answer> answers,
+                          std::span<const ProcessId> processes) {
   constexpr std::size_t most_lines = 12;
   const Channel& channel = *request.channel;
-  std::string text = title(request);
   const CollectiveRequest* collective = request.as_running();
-  if (collective != nullptr) text += fmt::format(", its collective {},", collective->sequence + 1);
-  text += fmt::format(" {} {}:", timed_out ? "timed out after" : "has waited", seconds(waited));
-
+  std::string text;
   std::size_t faults = 0;
   for (const Answer& answer : answers) {
     if (answer.standing != Standing::running && ++faults <= most_lines) {
@@ -55,6 +52,25 @@ std::string stall_report(const Request& request, Time waited, bool timed_out, st
   }
   if (is_receive(request.kind()) && request.buffer_users == 0) return text + "\n  " + no_message_words;
   return text + "\n  " + moving_words;
+}
+
+std::string stall_report(const Request& request, Time waited, bool timed_out, std::span<const Answer> answers,
+                         const Context& context, const Channels& channels) {
+  std::string text = title(request);
+  if (const CollectiveRequest* collective = request.as_running())
+    text += fmt::format(", its collective {},", collective->sequence + 1);
+  text += fmt::format(" {} {}:", timed_out ? "timed out after" : "has waited", seconds(waited));
+  text += causes(request, answers, context.processes);
+  for (const NearMiss& miss : near_misses_of(request, channels))
+    text += "\n  this rank holds " + in_words(miss, request.channel->name);
+  const std::string ranks = list_of_ranks(*request.channel, context.size);
+  if (!ranks.empty()) return text + "\n  the channel that waits has " + ranks;
+  const auto names_a_namesake = [&](const Answer& answer) {
+    return answer.note.find(quote(request.channel->name) + " of ") != std::string::npos;
+  };
+  return std::ranges::any_of(answers, names_a_namesake)
+             ? text + "\n  the channel that waits has all the ranks, in order"
+             : text;
 }
 
 }  // namespace towline

@@ -3,6 +3,7 @@
 #include <span>
 #include <stdexcept>
 
+#include "progress/request/channels.hpp"
 #include "progress/request/report.hpp"
 #include "progress/status/standing.hpp"
 #include "progress/transport/peers.hpp"
@@ -28,9 +29,13 @@ inline Standing standing_of(const Request& request) {
   return request.gating.waits_for_gpu() ? Standing::gated : Standing::running;
 }
 
+inline Standing standing_of_leaver(const Peers& peers, int rank) {
+  return peers.unwinding.contains(rank) ? Standing::unwinding : Standing::leaving;
+}
+
 /// For a peer whose answer has not come. Only one that has sent nothing at all since it was `asked` is silent.
 inline Standing standing_without_answer(const Peers& peers, int peer, Time asked) {
-  if (peers.has_parted(peer)) return Standing::leaving;
+  if (peers.has_parted(peer)) return standing_of_leaver(peers, peer);
   return peers.heard_since(peer, asked) ? Standing::unasked : Standing::silent;
 }
 
@@ -43,6 +48,6 @@ struct Answer {
 /// For a request that has failed, and still cannot have its buffers back.
 std::string frozen_report(const Request& request, Time waited);
 std::string stall_report(const Request& request, Time waited, bool timed_out, std::span<const Answer> answers,
-                         std::span<const ProcessId> processes);
+                         const Context& context, const Channels& channels);
 
 }  // namespace towline

@@ -1,6 +1,7 @@
 #include "progress/reporting/survey.hpp"
 
 #include "progress/base/utf8.hpp"
+#include "progress/reporting/near_misses.hpp"
 #include "progress/reporting/stall_report.hpp"
 
 namespace towline {
@@ -11,12 +12,14 @@ constexpr std::size_t most_waits = 32;
 constexpr std::size_t most_looked_at = 4096;  ///< Of one channel's requests, or one once there are that many in all.
 constexpr std::size_t most_counts = 512;
 constexpr std::size_t most_failed = 8;
+constexpr std::size_t most_listeners = 2;
 
 bool is_idle_listener(const Request& request) { return request.timer.listens && request.posted(); }
 
-std::string packed_snapshot_of_leaver() {
+std::string packed_snapshot_of_leaver(bool unwinding) {
   Snapshot snapshot;
   snapshot.leaving = true;
+  snapshot.unwinding = unwinding;
   return pack(snapshot);
 }
 
@@ -30,7 +33,8 @@ Wait wait_of(const Request& request, const Context& context) {
             .channel = channel.id,
             .waited = context.now - request.timer.start,
             .channel_name = channel.name,
-            .call = describe(request.signature, request.text)};
+            .call = describe(request.signature, request.text),
+            .subgroup = list_of_ranks(channel, context.size)};
   if (const CollectiveRequest* collective = request.as_running()) {
     wait.sequence = collective->sequence;
     if (channel.size() < context.size) wait.members = *channel.members;
@@ -38,9 +42,9 @@ Wait wait_of(const Request& request, const Context& context) {
   const MessageRequest* message = request.as_message();
   if (message == nullptr) return wait;
   const bool has_message = message->transfer.held != nullptr;
-  const int rank = has_message ? message->result.status.source : request.signature.rank;
+  const int rank = has_message ? message->status.source : request.signature.rank;
   wait.peer = rank != any_source ? channel.world_rank(rank) : rank;
-  wait.tag = has_message ? message->result.status.tag : request.signature.tag;
+  wait.tag = has_message ? message->status.tag : request.signature.tag;
   wait.matched = has_message || row_of(request.state()).phase == Phase::moving;
   return wait;
 }
@@ -48,9 +52,16 @@ Wait wait_of(const Request& request, const Context& context) {
 Snapshot Survey::snapshot() const {
   Snapshot mine;
   mine.leaving = peers_.leaving;
+  mine.unwinding = peers_.unwinding.contains(context_.rank);
+  mine.quiet = meter_.quiet();
   mine.pending = lifecycle_.pending;
   mine.rates = meter_.rates();
   mine.stays = meter_.stays();
+  const auto with_near_misses = [this](const Request& request) {
+    Wait wait = wait_of(request, context_);
+    wait.near_misses = near_misses_of(request, channels_);
+    return wait;
+  };
   std::vector<const Request*> pending;
   channels_.each([&](const ChannelState& channel) {
     if (channel.collectives.submitted > 0 && mine.counts.size() < most_counts)
@@ -62,13 +73,17 @@ Snapshot Survey::snapshot() const {
     std::size_t looked_at = 0;
     for (auto next = channel.live.begin();
          next != channel.live.end() && looked_at++ < (pending.size() < most_looked_at ? most_looked_at : 1); ++next) {
-      if (next->as_running() == nullptr && !is_idle_listener(*next)) pending.push_back(&*next);
+      if (!is_idle_listener(*next)) {
+        if (next->as_running() == nullptr) pending.push_back(&*next);
+      } else if (mine.listeners.size() < most_listeners) {
+        mine.listeners.push_back(with_near_misses(*next));
+      }
     }
   });
   mine.partial = pending.size() > most_waits;
   const auto end = pending.begin() + static_cast<std::ptrdiff_t>(std::min(pending.size(), most_waits));
   std::partial_sort(pending.begin(), end, pending.end(), [](auto* a, auto* b) { return a->serial < b->serial; });
-  for (auto next = pending.begin(); next != end; ++next) mine.waits.push_back(wait_of(**next, context_));
+  for (auto next = pending.begin(); next != end; ++next) mine.waits.push_back(with_near_misses(**next));
   if (peers_.leaving) mine.waits.push_back({.waited = context_.now - peers_.left_at, .call = "shutdown"});
   return mine;
 }
@@ -89,7 +104,7 @@ void Survey::ask(Done done) {
   query.state[context_.rank] = {Standing::running, packed_snapshot()};
   for (int peer = 0; peer < context_.size; ++peer) {
     if (peers_.has_parted(peer)) {
-      query.state[peer] = {Standing::running, packed_snapshot_of_leaver()};
+      query.state[peer] = {Standing::running, packed_snapshot_of_leaver(peers_.unwinding.contains(peer))};
     } else if (peer != context_.rank) {
       queries_.ask(query, peer, wire::SnapshotQuestion{});
     }

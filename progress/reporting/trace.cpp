@@ -2,6 +2,7 @@
 
 #include <system_error>
 
+#include "progress/base/hash.hpp"
 #include "progress/base/json.hpp"
 #include "progress/request/report.hpp"
 
@@ -9,6 +10,14 @@ namespace towline {
 namespace {
 
 constexpr std::size_t most_buffered_bytes = 1 << 20;
+/// An arrow binds to the innermost slice, so an operation's slice reaches this far beyond its phases.
+constexpr Time margin = std::chrono::nanoseconds(4);
+
+/// Viewers read times as doubles, which would round the time since 1970 to a quarter of a µs. So it counts from the
+/// start of the week, which all ranks find alike.
+Time start_of_week() { return std::chrono::floor<std::chrono::weeks>(wall_now()); }
+
+std::string microseconds(Time time) { return fmt::format("{}.{:03}", time.count() / 1000, time.count() % 1000); }
 
 }  // namespace
 
@@ -20,7 +29,8 @@ void Trace::prepare(const std::string& path) {
   }
 }
 
-Trace::Trace(std::string path, int rank, const Log& log) : path_(std::move(path)), rank_(rank), log_(log) {
+Trace::Trace(std::string path, int rank, const Log& log, std::span<const ProcessId> processes)
+    : path_(std::move(path)), rank_(rank), log_(log), processes_(processes), origin_(start_of_week()) {
   if (path_.empty()) return;
   try {
     file_.emplace(path_);
@@ -32,37 +42,61 @@ Trace::Trace(std::string path, int rank, const Log& log) : path_(std::move(path)
   buffer_ = ",\n" + to_line({{"ph", "M"}, {"name", "process_name"}, {"pid", rank}, {"args", arguments}});
 }
 
-/// The frame has no users' text, and is not a `Json` value, whose doubles would round the time to a quarter of a µs.
-void Trace::event(char phase, std::string_view name, Time moment, std::string_view arguments) {
-  fmt::format_to(
-      std::back_inserter(buffer_),
-      ",\n"
-      R"({{"ph":"{}","name":"{}","cat":"towline","pid":{},"tid":0,"id2":{{"local":"{:#x}"}},"ts":{}.{:03},"args":{}}})",
-      phase, name, rank_, records_, moment.count() / 1000, moment.count() % 1000, arguments);
+void Trace::event(char phase, int lane, Time moment, std::string_view fields) {
+  fmt::format_to(std::back_inserter(buffer_),
+                 ",\n"
+                 R"({{"ph":"{}","cat":"towline","pid":{},"tid":{},"ts":{},{}}})",
+                 phase, rank_, lane, microseconds(std::max(moment - origin_, Time{})), fields);
+}
+
+void Trace::slice(int lane, const std::string& name, Time start, Time end, std::string_view arguments) {
+  event('X', lane, start,
+        fmt::format(R"("dur":{},"name":{},"args":{})", microseconds(end - start), to_line(name), arguments));
+}
+
+void Trace::phases(int lane, const PhaseTimes& entered, Time end) {
+  Time start = entered[0];
+  for (std::size_t phase = 0; phase < entered.size();) {
+    std::size_t next = phase + 1;
+    while (next < entered.size() && entered.at(next) == Time{}) ++next;
+    const Time until = next < entered.size() ? std::clamp(entered.at(next), start, end) : end;
+    slice(lane, name_of(static_cast<Phase>(phase)), start, until);
+    start = until;
+    phase = next;
+  }
+}
+
+/// It leads from the start of a send to the end of its receive.
+void Trace::arrow(int lane, const MessageRequest& message, Time start, Time end) {
+  const bool sends = message.kind() == Kind::send;
+  const int sender = sends ? rank_ : message.transfer.peer;
+  const std::uint32_t number = sends ? static_cast<std::uint32_t>(message.serial) : message.number;
+  const int process = sender < std::ssize(processes_) ? processes_[sender].pid : 0;
+  const std::uint64_t id = mix(mix(mix(message.channel->id, process), sender), number);
+  event(sends ? 's' : 'f', lane, sends ? start : end, fmt::format(R"("name":"message","id":"{:#x}","bp":"e")", id));
 }
 
 void Trace::record(const Request& request, std::string_view outcome) {
   if (!enabled()) return;
-  ++records_;
-  const Time end = wall_now();
-  const std::string_view label = std::string_view(request.text).substr(0, request.signature.label_bytes);
-  const std::string_view name = name_of(request.kind());
-  const PhaseTimes entered = request.phase_times ? *request.phase_times : PhaseTimes{};
+  const PhaseTimes entered = request.phase_times ? *request.phase_times : PhaseTimes{wall_now()};
+  const Time end = std::max(wall_now(), entered[0]);
+  const auto [lane, is_new] = lanes_.take(request.channel->id, entered[0] - margin, end + margin);
+  if (is_new) {
+    const Json name{{"name", request.channel->name}};
+    buffer_ += ",\n" + to_line({{"ph", "M"}, {"name", "thread_name"}, {"pid", rank_}, {"tid", lane}, {"args", name}});
+  }
+
+  const std::string label = request.text.substr(0, request.signature.label_bytes);
   Json arguments;
   arguments["channel"] = request.channel->name;
   arguments["call"] = describe(request.signature, request.text);
   arguments["label"] = label;
   arguments["outcome"] = outcome;
-  event('b', name, entered[0], to_line(arguments));
-  for (std::size_t phase = 0; phase < entered.size();) {
-    std::size_t next = phase + 1;
-    while (next < entered.size() && entered.at(next) == Time{}) ++next;
-    const std::string_view phase_name = name_of(static_cast<Phase>(phase));
-    event('b', phase_name, entered.at(phase));
-    event('e', phase_name, next < entered.size() ? entered.at(next) : end);
-    phase = next;
-  }
-  event('e', name, end);
+  slice(lane, label.empty() ? std::string(name_of(request.kind())) : label, entered[0] - margin, end + margin,
+        to_line(arguments));
+  phases(lane, entered, end);
+  if (const MessageRequest* message = request.as_message(); message != nullptr && outcome == "succeeded")
+    arrow(lane, *message, entered[0] - margin / 2, end + margin / 2);
   if (buffer_.size() >= most_buffered_bytes) hand_over();
 }
 

@@ -5,7 +5,9 @@
 #include <string_view>
 
 #include "progress/base/log.hpp"
+#include "progress/base/process_id.hpp"
 #include "progress/reporting/trace_file.hpp"
+#include "progress/reporting/trace_lanes.hpp"
 #include "progress/request/request.hpp"
 
 namespace towline {
@@ -18,7 +20,7 @@ class Trace {
   static void prepare(const std::string& path);
 
   /// With an empty path it does nothing.
-  Trace(std::string path, int rank, const Log& log);
+  Trace(std::string path, int rank, const Log& log, std::span<const ProcessId> processes = {});
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
   ~Trace() { finish(std::chrono::seconds(5)); }
@@ -42,14 +44,20 @@ class Trace {
   /// Waits until all is written, and ends the trace if that takes too long.
   void finish(Time patience);
   void stop(std::string_view reason);
-  void event(char phase, std::string_view name, Time moment, std::string_view arguments = "{}");
+  /// `fields` are the event's others, as JSON.
+  void event(char phase, int lane, Time moment, std::string_view fields);
+  void slice(int lane, const std::string& name, Time start, Time end, std::string_view arguments = "{}");
+  void phases(int lane, const PhaseTimes& entered, Time end);
+  void arrow(int lane, const MessageRequest& message, Time start, Time end);
 
   std::string path_;
   int rank_;
   const Log& log_;
   std::optional<TraceFile> file_;
   std::string buffer_;
-  std::uint64_t records_ = 0;
+  std::span<const ProcessId> processes_;
+  Time origin_;  ///< On the wall clock.
+  TraceLanes lanes_;
   Time handed_over_at_{};
   bool urgent_ = false;
   bool has_gaps_ = false;

@@ -27,6 +27,7 @@ struct Channel {
 
   std::atomic<bool> closed{false};               ///< `Comm::close` was called. It publishes nothing.
   std::atomic<std::uint64_t> survivor_calls{0};  ///< It publishes nothing.
+  std::atomic<std::uint64_t> split_calls{0};     ///< It publishes nothing.
   bool reopened = false;  ///< It was made from the name of a closed channel, so its calls fail on the world's record.
   ChannelState* state = nullptr;  ///< The progress thread's own note of where it keeps this channel.
   /// From their submission to their end. It publishes that they have let go of their buffers.

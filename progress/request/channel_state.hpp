@@ -96,11 +96,18 @@ struct Absences {
   int missing_peer = 0;
 };
 
+/// `PointToPoint`'s part, which is only for reports.
+struct Naming {
+  std::vector<bool> told;    ///< By rank in the channel: whether this rank has sent it the channel's name.
+  std::string senders_name;  ///< What a sender calls the channel, unless this rank had used it by then.
+};
+
 /// The engine's record of a channel. Messages can come before this rank has opened the channel.
 struct ChannelState {
   enum class Use : std::uint8_t { open, closing, closed };
 
   [[nodiscard]] bool is_closed_by(int peer) const { return std::ranges::count(absences.closers, peer) > 0; }
+  [[nodiscard]] const std::string& name() const { return opened != nullptr ? opened->name : naming.senders_name; }
   /// Whether the collective has failed, or will as soon as it is submitted.
   [[nodiscard]] bool dooms(std::uint64_t sequence) const { return sequence >= failure.from || absences.lost_member; }
 
@@ -117,6 +124,7 @@ struct ChannelState {
   BufferUse buffers;
   ChannelFailure failure;
   Absences absences;
+  Naming naming;
 };
 
 }  // namespace towline

@@ -69,6 +69,10 @@ class Channels {
   void each(auto&& visit) {
     for (auto& [id, channel] : all_) visit(channel);
   }
+  /// Visits any `most` of them.
+  void some(std::size_t most, auto&& visit) const {
+    for (auto next = all_.begin(); next != all_.end() && most-- > 0; ++next) visit(next->second);
+  }
   void each_request(auto&& visit) const {
     for (const auto& [id, channel] : all_) std::ranges::for_each(channel.live, visit);
   }

@@ -1,5 +1,7 @@
 #include "progress/request/report.hpp"
 
+#include "progress/base/hash.hpp"
+
 namespace towline {
 namespace {
 
@@ -24,6 +26,22 @@ std::string rank_name(const Channel& channel, int rank) {
   return fmt::format("rank {} (world rank {})", rank, channel.world_rank(rank));
 }
 
+std::string list_of_ranks(const Channel& channel, int world_size) {
+  constexpr int most_runs = 16;
+  const std::vector<int>& ranks = *channel.members;
+  if (channel.size() == world_size && std::ranges::is_sorted(ranks)) return {};
+  std::string text = "world ranks";
+  for (std::size_t first = 0, last = 0, runs = 0; first < ranks.size(); first = ++last) {
+    // The hash keeps two long lists from reading the same.
+    if (++runs > most_runs)
+      return text + fmt::format(" and {} more (list {:x})", ranks.size() - first, mix_all(0, ranks) >> 40);
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    text +=
+        fmt::format("{} {}{}", first > 0 ? "," : "", ranks[first], last > first ? fmt::format("-{}", ranks[last]) : "");
+  }
+  return text;
+}
+
 std::string title(const Request& request) {
   return fmt::format("{} on channel {}", describe(request.signature, request.text), quote(request.channel->name));
 }
@@ -38,9 +56,11 @@ Failure failed_here(const Request& request, const Error& cause) {
                                     rank_name(*request.channel, request.channel->rank), cause.what())};
 }
 
-Failure needs_absent_rank(const Request& request, int rank, Errc why) {
+Failure needs_absent_rank(const Request& request, int rank, Errc why, const Peers& peers) {
+  const char* deed =
+      peers.unwinding.contains(request.channel->world_rank(rank)) ? "shut down because of an exception" : "shut down";
   return {why, fmt::format("{} needs {}, which has {}", title(request), rank_name(*request.channel, rank),
-                           why == Errc::closed ? "closed the channel" : "shut down")};
+                           why == Errc::closed ? "closed the channel" : deed)};
 }
 
 Failure needs_lost_rank(const Request& request, std::string_view evidence) {

@@ -2,11 +2,14 @@
 
 #include "progress/base/text.hpp"
 #include "progress/request/request.hpp"
+#include "progress/transport/peers.hpp"
 
 // The words of the errors of an operation. Ranks are numbered as in the operation's channel.
 namespace towline {
 
 [[gnu::cold]] std::string rank_name(const Channel& channel, int rank);
+/// Such as "world ranks 0-2, 7, 5", in the channel's order. Empty if the channel has the world's ranks in their order.
+[[gnu::cold]] std::string list_of_ranks(const Channel& channel, int world_size);
 /// The call and its channel.
 [[gnu::cold]] std::string title(const Request& request);
 /// For a request that is about to complete.
@@ -14,7 +17,7 @@ namespace towline {
 
 [[gnu::cold]] Failure failed_here(const Request& request, const Error& cause);
 /// `why` is `peer_left` or `closed`.
-[[gnu::cold]] Failure needs_absent_rank(const Request& request, int rank, Errc why);
+[[gnu::cold]] Failure needs_absent_rank(const Request& request, int rank, Errc why, const Peers& peers);
 [[gnu::cold]] Failure needs_lost_rank(const Request& request, std::string_view evidence);
 /// For an operation whose last future was destroyed by an exception.
 [[gnu::cold]] Failure unwound(const Request& request);

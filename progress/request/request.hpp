@@ -122,11 +122,13 @@ struct MessageRequest final : Request {
   MessageRequest() { transfer.request = this; }
 
   Transfer transfer;
-  Message result;  ///< A receive's future has this, or its status.
-  Hook post_hook;  ///< Among the receives of its `bucket`.
+  Status status;
+  std::unique_ptr<detail::MessageStorage> storage;  ///< Of a receive that has no buffer.
+  Hook post_hook;                                   ///< Among the receives of its `bucket`.
   Bucket* bucket = nullptr;
-  std::uint64_t match = 0;  ///< Its channel's count of matches as this receive got its message.
-  bool indexed = false;     ///< `Overlaps` has noted its buffer.
+  std::uint64_t match = 0;   ///< Its channel's count of matches as this receive got its message.
+  std::uint32_t number = 0;  ///< As in the `wire::Address` of a receive's message.
+  bool indexed = false;      ///< `Overlaps` has noted its buffer.
 };
 
 struct CollectiveRequest final : Request {
@@ -141,6 +143,9 @@ struct CollectiveRequest final : Request {
   Kernel kernel = nullptr;
   std::uint64_t sequence = 0;  ///< In its channel.
   Run* run = nullptr;
+  bool out_of_place = false;                     ///< It is of a kind that works in place, and yet reads `in`.
+  alignas(8) std::array<std::byte, 8> number{};  ///< The buffer of an `all_reduce_value`.
+  std::unique_ptr<detail::Storage> storage;      ///< That of an `all_gather_value`.
 };
 
 struct MpiCallRequest final : Request {

@@ -131,6 +131,18 @@ void plan_all_to_all_v(Planner& p) {
   await_checks_of_counts(p);
 }
 
+void plan_prefix(Planner& p, bool exclusive) {
+  if (is_small(p, p.n, p.size)) return scan_by_doubling(p, exclusive);
+  scan_along_chain(p, exclusive);
+}
+
+void plan_scan(Planner& p) { plan_prefix(p, false); }
+
+void plan_exclusive_scan(Planner& p) { plan_prefix(p, true); }
+
+/// The ranks gather their colors and keys.
+void plan_split(Planner& p) { plan_all_gather(p); }
+
 void plan_collective(Planner& p) {
 #define TOWLINE_PLAN(name, ...) \
   if (p.shape.kind == Kind::name) return plan_##name(p);
@@ -172,6 +184,7 @@ Schedule plan(const Shape& shape, std::pmr::memory_resource* memory) {
   plan_collective(planner);
 
   if (!std::ranges::is_sorted(draft.steps, {}, &Step::round)) std::ranges::stable_sort(draft.steps, {}, &Step::round);
+  if (shape.out_of_place) take_out_of_place(draft, shape.count, shape.rank);
   mark_forwarded(draft.steps);
   return draft;
 }

@@ -105,6 +105,10 @@ struct Planner {
   void copy(Place to, Place from, std::size_t count) {
     if (count > 0) add({.action = Step::Action::copy, .peer = rank, .count = count, .from = from, .to = to});
   }
+  void fill(Place to, std::size_t count) {
+    need_scratch(count);
+    if (count > 0) add({.action = Step::Action::fill, .peer = rank, .count = count, .from = scratch, .to = to});
+  }
   /// This rank's part, if it has one, in moving data from the member `sender` to the member `receiver`.
   void move(int sender, Place from, int receiver, Place to, std::size_t count) {
     if (rank == sender && rank == receiver) return copy(to, from, count);
@@ -174,6 +178,8 @@ void direct_scatter(Planner& p, const Blocks& blocks);
 void direct_all_to_all(Planner& p, const Blocks& sent, const Blocks& received);
 void direct_reduce_scatter(Planner& p, const Pieces& source, Place result);
 void direct_reduce(Planner& p);
+void scan_by_doubling(Planner& p, bool exclusive);
+void scan_along_chain(Planner& p, bool exclusive);
 void nodes_barrier(Planner& p);
 void nodes_small_broadcast(Planner& p, std::size_t count);
 void nodes_small_reduce(Planner& p, Place source, Place result, std::size_t count);
@@ -182,5 +188,8 @@ void nodes_all_reduce(Planner& p);
 void nodes_reduce(Planner& p);
 void nodes_reduce_scatter(Planner& p);
 void nodes_all_gather(Planner& p, const Blocks& blocks);
+
+/// Makes a schedule that works in place on `count` elements of `out` take its data from `in`. Its steps are in order.
+void take_out_of_place(Schedule& schedule, std::size_t count, int rank);
 
 }  // namespace towline::schedules

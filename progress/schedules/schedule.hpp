@@ -30,7 +30,10 @@ struct Step {
     receive,  ///< The peer's message goes to `to`.
     reduce,   ///< `from` op the peer's message goes to `to`.
     copy,     ///< `from` goes to `to`.
+    fill,     ///< The identity of the op goes to `to`: if that is device memory, by way of `from`.
   };
+
+  [[nodiscard]] bool is_local() const { return action >= Action::copy; }
 
   Action action;
   int peer = 0;
@@ -66,6 +69,7 @@ struct Shape {
   const Placement* placement = nullptr;  ///< Null unless `Config::node_aware`.
   /// Whether the call adds or multiplies 16-bit floats. Results for several ranks, but not for all, are then `float`.
   bool short_floats = false;
+  bool out_of_place = false;  ///< A kind that works in place has its data in `in`. Its messages are the same.
 };
 
 /// A pure function of its shape. In every schedule each rank hears from every other, directly or not, before it ends;

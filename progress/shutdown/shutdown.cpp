@@ -14,8 +14,9 @@ static std::string rank_list(const std::vector<int>& ranks) {
   return ranks.size() > most_named ? fmt::format("{} and {} more", names, ranks.size() - most_named) : names;
 }
 
-void Shutdown::leave() {
+void Shutdown::leave(Exit exit) {
   peers_.leaving = true;
+  if (exit == Exit::unwinding) peers_.unwinding.insert(context_.rank);
   // Nobody can ask a rank that has left a joined world, so it must tell them all.
   for (int peer = 0; context_.joined && peer < context_.size; ++peer) peers_.meet(peer);
   // Every rank then has a neighbour that would miss it.
@@ -28,7 +29,11 @@ void Shutdown::leave() {
   });
 }
 
-void Shutdown::handle(int peer, wire::Leave /*leave*/) {
+void Shutdown::handle(int peer, wire::Leave leave) {
+  if (leave.unwinding && peers_.unwinding.insert(peer).second && peers_.unwinding.size() == 1) {
+    context_.log.write(LogLevel::warning, fmt::format("rank {}{} {}", peer, whereabouts(context_.processes, peer),
+                                                      words_for(Standing::unwinding, {})));
+  }
   leavers_.push_back(peer);
   if (!peers_.leaving) outbox_.post(peer, wire::Farewell{});
   note_flushed(peer, Presence::left);
@@ -88,15 +93,16 @@ void Shutdown::check_members(ChannelState& channel) {
     return;
   if (const Request* request = collectives_.find(channel.id, channel.absences.first_missing)) {
     const auto rank = static_cast<int>(std::ranges::find(members, channel.absences.missing_peer) - members.begin());
-    failures_.raise(
-        channel, channel.absences.first_missing,
-        needs_absent_rank(*request, rank,
-                          channel.is_closed_by(channel.absences.missing_peer) ? Errc::closed : Errc::peer_left));
+    failures_.raise(channel, channel.absences.first_missing,
+                    needs_absent_rank(
+                        *request, rank,
+                        channel.is_closed_by(channel.absences.missing_peer) ? Errc::closed : Errc::peer_left, peers_));
   }
 }
 
 void Shutdown::poll(bool disputes_pending) {
-  while (peers_.leaving && told_ < peers_.met.size()) outbox_.post(peers_.met[told_++], wire::Leave{});
+  while (peers_.leaving && told_ < peers_.met.size())
+    outbox_.post(peers_.met[told_++], wire::Leave{.unwinding = peers_.unwinding.contains(context_.rank)});
   const bool all_came = peers_.leaving && (peers_.all_came || flushed_ == peers_.met.size() || over());
   const bool more_left = std::exchange(leavers_seen_, leavers_.size()) != leavers_.size();
   if (std::exchange(peers_.all_came, all_came) != all_came || more_left) {
@@ -134,7 +140,7 @@ void Shutdown::drop_untaken() {
     if (count == 0 || ++named > most_named) return;
     where += fmt::format(
         "{} {} on {}", named > 1 ? "," : "", count,
-        channel.opened != nullptr ? "channel " + quote(channel.opened->name) : "a channel that it never used");
+        "channel " + quote(channel.name()) + (channel.opened != nullptr ? "" : ", which this rank never used"));
   });
   if (total == 0) return;
   context_.log.write(LogLevel::warning, fmt::format("{} {} sent to this rank and never received:{}{}", total,

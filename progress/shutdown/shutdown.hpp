@@ -24,7 +24,7 @@ class Shutdown : Foundation {
         ending_(ending) {}
 
   /// The last request has been admitted.
-  void leave();
+  void leave(Exit exit);
   [[nodiscard]] bool over() const { return ending_.stage() == Ending::Stage::over; }
   /// Whether all that it has met have left, so that the end is likely near.
   [[nodiscard]] bool nears_end() const { return leavers_.size() + peers_.lost.size() >= peers_.met.size(); }

@@ -18,13 +18,29 @@ std::string_view cause_of(Standing standing) {
     case Standing::follows_operation:
     case Standing::behind: return "earlier_operation";
     case Standing::failing: return "failing";
-    case Standing::leaving: return "shutting_down";
+    case Standing::leaving:
+    case Standing::unwinding: return "shutting_down";
     case Standing::silent: return "frozen";
     default: return "unknown";
   }
 }
 
 bool is_shutdown(const Wait& wait) { return wait.kind == Kind::close; }
+
+Standing standing_of_absentee(const Snapshot& snapshot) {
+  if (snapshot.unwinding) return Standing::unwinding;
+  return snapshot.leaving ? Standing::leaving : Standing::absent;
+}
+
+/// For two channels that only their ranks tell apart. `wait` is the one that has just been named.
+std::string both_lists(const Wait& wait, const Wait& first) {
+  if (wait.channel == first.channel || wait.subgroup == first.subgroup || wait.channel_name != first.channel_name)
+    return {};
+  const auto list_of = [](const Wait& each) {
+    return each.subgroup.empty() ? "all the ranks" : printable(each.subgroup);
+  };
+  return fmt::format(" of {}, not of {}", list_of(wait), list_of(first));
+}
 
 /// Such as "all_reduce #412" or "recv from rank 2, tag 7,".
 std::string short_title(const Wait& wait) {
@@ -127,7 +143,7 @@ class WaitGraph {
     const auto count = std::ranges::find(theirs.counts, wait.channel, &ChannelCount::channel);
     if (count != theirs.counts.end() && count->submitted > wait.sequence) return Standing::running;
     if (count == theirs.counts.end() && theirs.partial) return Standing::unasked;
-    return theirs.leaving ? Standing::leaving : Standing::absent;
+    return standing_of_absentee(theirs);
   }
 
   /// Only a receive knows that it has its message, until the data moves.
@@ -141,7 +157,7 @@ class WaitGraph {
         return other.standing;
     }
     if (wait.matched) return Standing::running;
-    return theirs.leaving ? Standing::leaving : Standing::absent;
+    return standing_of_absentee(theirs);
   }
 
   [[nodiscard]] Blockers blockers(const Group& group) const {
@@ -219,8 +235,9 @@ class WaitGraph {
           blame.cause = cause_of(standing);
           continue;
         }
-        blame.text += fmt::format("; it is in {} on {}, for {}", short_title(*next->wait),
-                                  quote(next->wait->channel_name), seconds(next->wait->waited));
+        blame.text +=
+            fmt::format("; it is in {} on {}{}, for {}", short_title(*next->wait), quote(next->wait->channel_name),
+                        both_lists(*next->wait, wait), seconds(next->wait->waited));
         if (next->visit == Group::Visit::open) {
           blame.cause = "cycle";
           blame.text += group.awaited && next->awaited ? ", which closes a cycle"
@@ -234,6 +251,10 @@ class WaitGraph {
       }
     }
     group.visit = Group::Visit::closed;
+    if (chain.size() > start && !wait.near_misses.empty()) {
+      chain[start].holder = group.owner;
+      chain[start].receive = &wait;
+    }
     for (const Blame& blame : std::span(chain).subspan(start)) {
       if (!blame.cause.empty() && (group.cause.empty() || group.cause == still_moving)) group.cause = blame.cause;
     }
@@ -265,13 +286,23 @@ std::vector<Blame> chain_behind(const Picture& picture, Time late, int rank, con
   return WaitGraph(picture, late).chain_behind(rank, wait);
 }
 
+std::string lines_of_near_misses(int rank, const Wait& receive, std::string_view indent) {
+  std::string text;
+  for (const NearMiss& miss : receive.near_misses)
+    text += fmt::format("\n{}rank {} holds {}", indent, rank, in_words(miss, receive.channel_name));
+  return text;
+}
+
 std::string lines_of(std::span<const Blame> chain, std::string_view indent) {
   constexpr std::size_t at_each_end = 4;
   const bool cut = chain.size() > 2 * at_each_end + 1;
   std::string text;
   for (std::size_t i = 0; i < chain.size(); ++i) {
-    if (!cut || i < at_each_end || i >= chain.size() - at_each_end)
+    if (!cut || i < at_each_end || i >= chain.size() - at_each_end) {
       text += fmt::format("\n{}{}", indent, chain[i].text);
+      if (chain[i].receive != nullptr)
+        text += lines_of_near_misses(chain[i].holder, *chain[i].receive, std::string(indent) + "  ");
+    }
     if (cut && i == at_each_end)
       text += fmt::format("\n{}... {} more steps ...", indent, chain.size() - 2 * at_each_end);
   }

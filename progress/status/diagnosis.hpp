@@ -10,7 +10,9 @@ namespace towline {
 struct Blame {
   std::vector<int> ranks;
   std::string text;
-  std::string_view cause{};  ///< Set where a chain ends, to a name that docs/status-json.md lists.
+  std::string_view cause{};       ///< Set where a chain ends, to a name that docs/status-json.md lists.
+  int holder = 0;                 ///< The rank that holds the near misses of `receive`.
+  const Wait* receive = nullptr;  ///< The wait that this line explains, if it has near misses.
 };
 
 /// An operation that is late, and why.
@@ -28,6 +30,9 @@ std::vector<Finding> diagnose(const Picture& picture, Time late);
 
 /// The chain behind one wait of `rank`.
 std::vector<Blame> chain_behind(const Picture& picture, Time late, int rank, const Wait& wait);
+
+/// A line for each near miss of a rank's receive, each behind a line break and `indent`.
+std::string lines_of_near_misses(int rank, const Wait& receive, std::string_view indent);
 
 /// A chain's lines, each behind a line break and `indent`. A long one loses its middle.
 std::string lines_of(std::span<const Blame> chain, std::string_view indent);

@@ -30,6 +30,15 @@ bool fits(const Wait& wait, int ranks) {
 
 }  // namespace
 
+std::string in_words(const NearMiss& miss, std::string_view own_channel) {
+  std::string text = miss.count == 1 ? "a message" : fmt::format("{} messages", miss.count);
+  text += fmt::format(" from world rank {} with tag {}, {}of {} bytes", miss.source, miss.tag,
+                      miss.count == 1 ? "" : "the first ", miss.bytes);
+  if (!miss.on_other_channel) return text;
+  text += ", on channel " + quote(miss.channel_name);
+  return miss.channel_name == own_channel ? text + ", which is another of that name: compare their ranks" : text;
+}
+
 std::string pack(Snapshot snapshot) { return packed(std::move(snapshot)); }
 
 std::string pack(std::span<const ProcessId> processes, std::vector<Reply> replies) {

@@ -13,10 +13,26 @@
 
 namespace towline {
 
+/// Messages that a rank holds, and that one of its receives does not match.
+struct NearMiss {
+  void fields(auto& visit) { visit(source, tag, count, bytes, on_other_channel, channel_name); }
+
+  int source = 0;  ///< A world rank.
+  int tag = 0;
+  std::uint64_t count = 0;
+  std::uint64_t bytes = 0;  ///< Of the oldest.
+  bool on_other_channel = false;
+  std::string channel_name{};
+};
+
+/// Such as "a message from world rank 1 with tag 7, of 16 bytes". `own_channel` is the name of the receive's.
+std::string in_words(const NearMiss& miss, std::string_view own_channel);
+
 /// A pending operation, or with the kind `close`, a shutdown. Ranks are those of the world.
 struct Wait {
   void fields(auto& visit) {
-    visit(kind, standing, matched, awaited, peer, tag, channel, sequence, waited, channel_name, call, members);
+    visit(kind, standing, matched, awaited, peer, tag, channel, sequence, waited, channel_name, call, members, subgroup,
+          near_misses);
   }
 
   Kind kind = Kind::close;
@@ -31,6 +47,8 @@ struct Wait {
   std::string channel_name{};
   std::string call{};
   std::vector<int> members{};  ///< Of a collective, unless they are all the ranks.
+  std::string subgroup{};      ///< As from `list_of_ranks`.
+  std::vector<NearMiss> near_misses{};
 };
 
 struct ChannelCount {
@@ -63,13 +81,18 @@ struct Rates {
 };
 
 struct Snapshot {
-  void fields(auto& visit) { visit(leaving, partial, pending, rates, waits, counts, failed, stays); }
+  void fields(auto& visit) {
+    visit(leaving, unwinding, partial, pending, quiet, rates, waits, listeners, counts, failed, stays);
+  }
 
   bool leaving = false;
-  bool partial = false;  ///< It has more waits than it lists.
+  bool unwinding = false;  ///< It leaves because of an exception.
+  bool partial = false;    ///< It has more waits than it lists.
   std::uint64_t pending = 0;
-  Rates rates;              ///< In a second.
-  std::vector<Wait> waits;  ///< The oldest, in order, with one collective for each channel, and no idle listener.
+  Time quiet{};                 ///< Since an operation last began or ended, or data moved.
+  Rates rates;                  ///< In a second.
+  std::vector<Wait> waits;      ///< The oldest, in order, with one collective for each channel, and no idle listener.
+  std::vector<Wait> listeners;  ///< A few of the idle ones.
   std::vector<ChannelCount> counts;
   std::vector<FailedChannel> failed;
   std::vector<Stay> stays;

@@ -27,6 +27,7 @@ inline const char* words_for(Standing standing, Kind kind) {
     case Standing::behind: return "waits for an earlier operation on the same buffer";
     case Standing::failing: return "has failed it, and waits to get its buffers back";
     case Standing::leaving: return "is shutting down";
+    case Standing::unwinding: return "is shutting down because of an exception";
     case Standing::silent: return "does not answer: it is stopped, starved of CPU, or cut off";
     default: return "could not be asked in time";
   }

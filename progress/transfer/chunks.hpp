@@ -12,10 +12,11 @@
 
 namespace towline {
 
-/// Where a transfer writes, with room up to `end`. The vector of a `recv_message` grows into its reserved capacity as
+/// Where a transfer writes, with room up to `end`. A receive's own vector grows into its reserved capacity as
 /// chunks start, so that no turn has to clear all of it.
 inline Memory destination(Transfer& transfer, std::size_t end) {
-  if (transfer.request->kind() == Kind::recv_message) transfer.request->as_message()->result.data.resize(end);
+  const MessageRequest* receive = transfer.request->as_message();
+  if (receive != nullptr && receive->storage) receive->storage->grow_to(end);
   return transfer.to;
 }
 

@@ -30,6 +30,7 @@ void Sender::start(Transfer& transfer) {
   const wire::Address address{.channel = request.channel->id,
                               .source = request.channel->rank,
                               .tag = request.signature.tag,
+                              .number = static_cast<std::uint32_t>(request.serial),
                               .type = request.signature.type};
   outbox_.post(transfer.peer, wire::Message{address, body});
 }
@@ -69,8 +70,9 @@ void Sender::handle(int /*peer*/, const wire::Refuse& refuse) {
   Request& request = *transfer->request;
   const Failure& failure = refuse.failure;
   // A receiver that has left knows nothing of the send, so this end writes the text.
-  lifecycle_.fail(request,
-                  failure.text.empty() ? needs_absent_rank(request, request.signature.rank, failure.code) : failure);
+  lifecycle_.fail(request, failure.text.empty()
+                               ? needs_absent_rank(request, request.signature.rank, failure.code, peers_)
+                               : failure);
 }
 
 Sender::Chunk& Sender::make_chunk(int peer, Transfer* transfer) {

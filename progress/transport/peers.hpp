@@ -20,6 +20,9 @@ enum class Presence : std::uint8_t {
   lost,    ///< Nothing more is read from it or sent to it. Only `Liveness` says so.
 };
 
+/// How a rank leaves its runtime.
+enum class Exit : std::uint8_t { orderly, unwinding };
+
 /// What this rank has heard from each world rank, itself included.
 struct Peers {
   explicit Peers(const Context& context)
@@ -51,6 +54,7 @@ struct Peers {
   std::vector<int> met;             ///< All but the strangers, oldest first.
   std::map<int, std::string> lost;  ///< Each with the sentence that says why.
   std::set<int> dead;               ///< Those of the lost whose processes are known to have ended.
+  std::set<int> unwinding;          ///< Those that have left because of an exception. This rank may be among them.
   std::vector<int> parted;          ///< Oldest first.
   std::map<int, int> needed;        ///< The live peers that are in some `Needs`, each with how many.
   /// Why this rank is the lost one, if it is. To it all the others then are.

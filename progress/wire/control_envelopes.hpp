@@ -16,6 +16,7 @@ enum class Standing : std::uint8_t {
   behind,
   failing,
   leaving,
+  unwinding,  ///< It is leaving because of an exception.
   silent,
   unasked,  ///< Its answer is behind a backlog, or has had no time to come.
 };
@@ -201,6 +202,8 @@ struct Hello {
 /// The rank submits nothing more.
 struct Leave {
   static constexpr bool introduces_sender = true;
+  bool unwinding = false;
+  void fields(auto& visit) { visit(unwinding); }
 };
 
 /// Answers a `Leave`, from a rank that stays: it starts no more messages to the leaver.

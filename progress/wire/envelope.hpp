@@ -7,7 +7,7 @@
 namespace towline {
 
 /// Start-up compares it across ranks. Raise it with any change to an envelope, a schedule, a segment or a channel's id.
-inline constexpr std::uint64_t protocol_version = 9;
+inline constexpr std::uint64_t protocol_version = 10;
 /// The limit of `Config::eager_bytes`.
 inline constexpr std::size_t max_eager_bytes = 16 << 20;
 
@@ -15,11 +15,11 @@ namespace wire {
 
 /// Every type of envelope. `Engine::dispatch` compiles only if exactly one part has a `handle` for each.
 using Envelopes =
-    boost::mp11::mp_list<Message, CollectiveMessage, Ready, Fill, Withdraw, Pull, Receipt, Refuse, Repayment,
-                         QuestionAboutCollective, QuestionAboutReceive, QuestionAboutSend, Answer, SnapshotQuestion,
-                         SnapshotPart, Recall, RecallAnswer, Prepare, Vote, Decision, BarrierQuestion, BarrierAnswer,
-                         ChannelFailed, Propose, Verdict, Decline, Ping, Pong, Lost, Close, Hello, Leave, Farewell,
-                         CountQuestion, Count, LastVerdict, Depart, Release, Done, Drain, Balance, Bye>;
+    boost::mp11::mp_list<Message, ChannelName, CollectiveMessage, Ready, Fill, Withdraw, Pull, Receipt, Refuse,
+                         Repayment, QuestionAboutCollective, QuestionAboutReceive, QuestionAboutSend, Answer,
+                         SnapshotQuestion, SnapshotPart, Recall, RecallAnswer, Prepare, Vote, Decision, BarrierQuestion,
+                         BarrierAnswer, ChannelFailed, Propose, Verdict, Decline, Ping, Pong, Lost, Close, Hello, Leave,
+                         Farewell, CountQuestion, Count, LastVerdict, Depart, Release, Done, Drain, Balance, Bye>;
 
 /// After such an envelope, each of its two ends will tell the other when it leaves.
 template <class Envelope>

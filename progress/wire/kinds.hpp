@@ -18,7 +18,8 @@ enum class Layout : std::uint8_t { none, whole, even, counted };
 
 /// What the argument checks, the reports and the parser know of one kind of operation.
 struct KindRow {
-  enum Trait : std::uint8_t { plain = 0, rooted = 1, reducing = 2 };  ///< Whether it takes a root, and an `Op`.
+  /// Whether it takes a root, takes an `Op`, and combines only the ranks up to its own.
+  enum Trait : std::uint8_t { plain = 0, rooted = 1, reducing = 2, prefix = 4 };
 
   Kind kind{};
   std::string_view name{};
@@ -35,6 +36,7 @@ inline constexpr auto kind_rows = [] {
   return std::to_array<KindRow>({
       {Kind::send, "send", Family::send, whole, none},
       {Kind::recv, "recv", Family::receive, none, whole},
+      {Kind::recv_vector, "recv_vector", Family::receive},
       {Kind::recv_message, "recv_message", Family::receive},
       {Kind::mpi_call, "mpi::submit", Family::mpi_call},
       {Kind::inspect, "inspect", Family::control},
@@ -59,10 +61,11 @@ constexpr const KindRow& row_of(Kind kind) { return rows_by_kind[static_cast<std
 inline std::string_view name_of(Kind kind) { return row_of(kind).name; }
 // Every small message asks these three many times, so they go by the order of the enumerators and not by the table.
 constexpr bool is_collective(Kind kind) { return kind > Kind::forget; }
-constexpr bool is_receive(Kind kind) { return kind == Kind::recv || kind == Kind::recv_message; }
+constexpr bool is_receive(Kind kind) { return kind >= Kind::recv && kind <= Kind::recv_message; }
 constexpr bool is_point_to_point(Kind kind) { return kind <= Kind::recv_message; }
 inline bool has_root(Kind kind) { return (row_of(kind).traits & KindRow::rooted) != 0; }
 inline bool reduces(Kind kind) { return (row_of(kind).traits & KindRow::reducing) != 0; }
+inline bool scans(Kind kind) { return (row_of(kind).traits & KindRow::prefix) != 0; }
 inline bool has_counts(Kind kind) { return row_of(kind).in == Layout::counted || row_of(kind).out == Layout::counted; }
 
 }  // namespace towline

@@ -42,9 +42,10 @@ std::string describe(const Signature& signature, std::string_view text) {
   const auto add = [&](std::string_view argument) { (arguments += arguments.empty() ? "" : ", ") += argument; };
   const auto or_any = [](int value) { return value < 0 ? "any" : std::to_string(value); };
 
-  if (has_counts(kind)) {
+  const bool has_buffers = row_of(kind).in != Layout::none || row_of(kind).out != Layout::none;
+  if (has_counts(kind) || (kind == Kind::recv_vector && signature.type != Type::opaque)) {
     add(name_of(signature.type));
-  } else if (row_of(kind).in != Layout::none || row_of(kind).out != Layout::none) {
+  } else if (has_buffers && kind != Kind::split) {
     add(fmt::format("{} x {}", signature.count, name_of(signature.type)));
   }
   if (text.size() > signature.label_bytes) add(text.substr(signature.label_bytes));

@@ -59,8 +59,9 @@ struct Address {
   std::uint64_t channel = 0;
   std::int32_t source = 0;  ///< The sender's rank in the channel.
   std::int32_t tag = 0;
+  std::uint32_t number = 0;  ///< The end of the send's serial number, by which a trace ties it to its receive.
   Type type = Type::opaque;
-  void fields(auto& visit) { visit(channel, source, tag, type); }
+  void fields(auto& visit) { visit(channel, source, tag, number, type); }
 };
 
 /// A collective as one of its ranks has called it.
@@ -84,6 +85,13 @@ struct Message {
   Address address{};
   Body body{};
   void fields(auto& visit) { visit(address, body); }
+};
+
+/// Comes before a rank's first message to the peer on that channel.
+struct ChannelName {
+  std::uint64_t channel = 0;
+  std::string_view name{};
+  void fields(auto& visit) { visit(channel, name); }
 };
 
 /// One step of a collective. It introduces nobody: a collective that is late asks its neighbours.

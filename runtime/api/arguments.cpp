@@ -1,6 +1,7 @@
 #include "runtime/api/arguments.hpp"
 
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <numeric>
 #include <span>
@@ -29,7 +30,7 @@ class Checker {
         out_(call.out) {}
 
   [[gnu::always_inline]] void check(const Options& options, const Config& config) {
-    const Elements& any = row_.out == Layout::none ? in_ : out_;
+    const Elements& any = kind_ == Kind::send ? in_ : out_;
     // Types that we cannot tell apart are compared, and counted, by their bytes.
     scale_ = any.type == Type::opaque ? any.size : 1;
     TOWLINE_ASSERT(row_.family != Family::unknown);
@@ -38,8 +39,9 @@ class Checker {
     check_options(options, config);
     check_rank();
     check_op(any.type);
-    const bool alone = row_.in == Layout::none || row_.out == Layout::none;
     const bool has_both = !has_root(kind_) || call_.rank == channel_.rank;
+    if (is_collective(kind_) && call_.form == detail::Form::out_of_place) return check_out_of_place(has_both);
+    const bool alone = row_.in == Layout::none || row_.out == Layout::none;
     Elements& divided = row_.in == Layout::whole ? out_ : in_;
     if (!alone && !has_both) divided.count = 0;
     request_.in = {{check_buffer(in_, alone ? "data" : "in")}, in_.count * in_.size};
@@ -98,6 +100,7 @@ class Checker {
     if (call_.op > Op::bit_xor) refuse("{} is not an Op", static_cast<int>(call_.op));
     collective().kernel = kernel_for(type, call_.op);
     if (collective().kernel == nullptr) refuse("the op {} has no meaning for {}", name_of(call_.op), name_of(type));
+    if (scans(kind_) && call_.op == Op::avg) refuse("the op avg has no meaning for a prefix; use sum, and divide");
     request_.signature.op = call_.op;
   }
 
@@ -111,6 +114,22 @@ class Checker {
     if (reduces(kind_) && address(buffer) % buffer.size != 0)
       refuse("the buffer `{}` is not aligned for its type", name);
     return static_cast<std::byte*>(const_cast<void*>(buffer.pointer));
+  }
+
+  /// A rank that gets no result only reads its data, so for it the call is the one in place.
+  [[gnu::noinline]] void check_out_of_place(bool gets_result) {
+    const Region in{{check_buffer(in_, "in")}, in_.count * in_.size};
+    request_.out = in;
+    request_.signature.count = in_.count;
+    collective().count = in_.count;
+    collective().element_bytes = in_.size;
+    if (!gets_result) return;
+    request_.out.memory = {check_buffer(out_, "out")};
+    if (in_.count != out_.count) refuse("`in` has {} elements, but `out` has {}", in_.count, out_.count);
+    if (request_.out.memory.pointer == in.memory.pointer) return;
+    check_overlap(in_, out_, no_slice);
+    request_.in = in;
+    collective().out_of_place = true;
   }
 
   [[gnu::noinline]] void check_sizes() {
@@ -211,6 +230,21 @@ class Checker {
   std::size_t scale_ = 1;
 };
 
+void take_storage(std::unique_ptr<detail::Storage> storage, Request& request) {
+  request.value = storage->value();
+  if (MessageRequest* receive = request.as_message()) {
+    receive->storage.reset(static_cast<detail::MessageStorage*>(storage.release()));
+  } else {
+    static_cast<CollectiveRequest&>(request).storage = std::move(storage);
+  }
+}
+
+void take_value(CollectiveRequest& request) {
+  std::memcpy(request.number.data(), request.out.memory.pointer, request.out.bytes);
+  request.out.memory.pointer = request.number.data();
+  request.value = request.number.data();
+}
+
 }  // namespace
 
 void take_arguments(const Call& call, const Options& options, const Config& config, Request& request) {
@@ -220,8 +254,9 @@ void take_arguments(const Call& call, const Options& options, const Config& conf
     case Kind::recv: Checker(call, request, Kind::recv).check(options, config); break;
     default: Checker(call, request, call.kind).check(options, config);
   }
-  if (request.kind() == Kind::recv) request.value = &request.as_message()->result.status;
-  if (request.kind() == Kind::recv_message) request.value = &request.as_message()->result;
+  if (request.kind() == Kind::recv) request.value = &request.as_message()->status;
+  if (call.storage != nullptr) take_storage(std::move(*call.storage), request);
+  if (call.form == detail::Form::value) take_value(static_cast<CollectiveRequest&>(request));
 }
 
 }  // namespace towline

@@ -58,6 +58,7 @@ class Follower final : public detail::Task {
 
   void run() noexcept override {
     if (!signal_) return;
+    followed_->mark_error_read();
     if (followed_->error) signal_->failure = passed_on(followed_->error);
     signals_->post(std::move(signal_));
   }

@@ -23,7 +23,9 @@ Runtime mpi::start(MPI_Comm communicator, const Config& config) {
 }
 
 Runtime::~Runtime() {
-  if (core_ && !core_->origin().inherited()) core_->shutdown();
+  if (!core_ || core_->origin().inherited()) return;
+  core_->note_destruction();
+  core_->shutdown();
 }
 
 Comm Runtime::world() const& {

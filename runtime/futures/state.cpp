@@ -9,6 +9,7 @@
 #include "progress/base/threads.hpp"
 #include "progress/request/engine_lock.hpp"
 #include "runtime/futures/pool.hpp"
+#include "runtime/futures/unread_errors.hpp"
 
 namespace towline::detail {
 namespace {
@@ -80,7 +81,13 @@ bool State::wait(std::chrono::nanoseconds limit) {
   return ready();
 }
 
+/// A program that is handling an exception has no use for the errors of the futures that it drops on the way.
+void State::warn_if_unread() const noexcept {
+  if (!error_read_.load(std::memory_order_relaxed) && std::uncaught_exceptions() == 0) warn_of_unread(error);
+}
+
 void State::unwind_reader() noexcept {
+  mark_error_read();
   if (make_reader_a_watcher()) unwound();
   drop_watcher();
 }
@@ -133,6 +140,7 @@ void State::notify() noexcept {
 }
 
 void State::throw_error() const {
+  mark_error_read();
   try {
     std::rethrow_exception(error);
   } catch (const Error& shared) {

@@ -24,7 +24,9 @@ struct All final : detail::Task {
         state.attach(this);
         return false;
       }
-      if (state.error) first_failed = &state;
+      if (!state.error) continue;
+      state.mark_error_read();
+      first_failed = &state;
     }
     if (first_failed != nullptr) combination.error = first_failed->error;
     combination.complete();

@@ -217,6 +217,15 @@ void Core::stop_lingering() {
   pool::drain(std::chrono::seconds(1));  // For the warning to reach the log's sink.
 }
 
+void Core::note_destruction() {
+  if (std::uncaught_exceptions() <= exceptions_at_start_ || inbox_.closed()) return;
+  thread_.set_exit(Exit::unwinding);
+  log_.write(LogLevel::warning, fmt::format("an exception is unwinding through the Runtime, which shuts down{}",
+                                            joined_ || world_->size() == 1
+                                                ? ""
+                                                : ", and waits for every other rank before the exception goes on"));
+}
+
 void Core::shutdown() {
   if (abandoned_) return;
   std::unique_lock lock(shutdown_mutex_);

@@ -16,6 +16,7 @@
 #include "progress/progress_thread.hpp"
 #include "progress/reporting/status.hpp"
 #include "runtime/futures/pool.hpp"
+#include "runtime/futures/unread_errors.hpp"
 #include "runtime/startup/bootstrap.hpp"
 #include "runtime/startup/neighbours.hpp"
 #include "runtime/startup/status_server.hpp"
@@ -58,6 +59,8 @@ class Core : public std::enable_shared_from_this<Core> {
   void close();
   /// From now on, or no longer, shutdown begins by aborting the channel.
   void set_abort_at_shutdown(Channel& channel, bool aborts);
+  /// Call it just before `shutdown`, on the thread that destroys the `Runtime`. It tells of an exception that does so.
+  void note_destruction();
   /// Returns once every rank has left, or in a joined world, has let this one go.
   void shutdown();
   /// After shutdown: nobody will take the messages that are left.
@@ -77,7 +80,9 @@ class Core : public std::enable_shared_from_this<Core> {
   const Origin origin_;
   const bool joined_;
   const Config config_;
+  const int exceptions_at_start_ = std::uncaught_exceptions();
   const Log log_;
+  const UnreadErrorLog unread_errors_{log_};
   const pool::Reservation pool_threads_;
   std::unique_ptr<Bootstrap> bootstrap_;  ///< Null after shutdown.
   Neighbours neighbours_;

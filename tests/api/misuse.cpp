@@ -46,6 +46,21 @@ void data(const Comm& comm, float* pointer, void* untyped, float scalar, Floats&
   [[maybe_unused]] const Buffer bytes{untyped, 4};
 }
 
+void values(const Comm& comm, Floats& floats, const Floats& constant, std::vector<Point>& points, Point point) {
+  EXPECT("is_writable");
+  comm.all_reduce(floats, constant, Op::sum);
+  EXPECT("has_reducible_elements");
+  comm.scan(points, Op::sum);
+  EXPECT("is_number");
+  comm.all_reduce_value(point, Op::sum).wait();
+  EXPECT("is_plain_value");
+  comm.all_gather_value("text").wait();
+  EXPECT("is_not_bool");
+  comm.all_gather_value(true).wait();
+  EXPECT("is_plain_value");
+  comm.recv_vector<std::string>(0);
+}
+
 void options(const Comm& comm, Options& stored) {
   EXPECT("needs a unit");
   comm.barrier({.timeout = 5});

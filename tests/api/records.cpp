@@ -179,21 +179,57 @@ TEST_CASE("the trace is one JSON file with every rank's phases, whatever the lab
 
   const Job job;
   std::map<std::string, std::set<std::string>> seen;
-  std::map<std::string, int> open;
   for (auto& event : file.events()) {
-    if (event["ph"] != "b" && event["ph"] != "e") continue;
+    if (event["ph"] != "X") continue;
     REQUIRE(std::stod(event["ts"]) >= 0);
-    const int depth = open[event["pid"] + " " + event["name"]] += event["ph"] == "b" ? 1 : -1;
-    REQUIRE(depth >= 0);
+    REQUIRE(std::stod(event["dur"]) >= 0);
     for (const char* part :
          {"queued", "waiting for peer", "moving", "first run", "second run", "not UTF-8", "é {} %s"}) {
       if (contains(event["text"], part)) seen[event["pid"]].insert(part);
     }
   }
-  for (const auto& entry : open) REQUIRE(entry.second == 0);
   REQUIRE(seen.size() == static_cast<std::size_t>(job.size));
   CAPTURE(seen[std::to_string(job.rank)]);
   REQUIRE(seen[std::to_string(job.rank)].size() == 7);
+}
+
+TEST_CASE("the trace ties each send to its receive, and has lanes by channel whose slices do not overlap") {
+  const TraceFile file("arrows");
+  int size = 0;
+  {
+    const Job job({.trace = file.path});
+    size = job.size;
+    const Comm halo = job.world.channel("halo");
+    std::vector<Future<void>> all;
+    for (const std::size_t bytes : {std::size_t{8}, job.large}) {
+      all.push_back(halo.recv_message(any_source, {.label = "in " + std::to_string(bytes)}));
+      all.push_back(halo.send(Bytes(bytes), job.right, {.label = "out " + std::to_string(bytes)}));
+    }
+    when_all(all).get();
+  }
+  auto events = file.events();
+  std::map<std::string, std::string> lane_names;
+  std::map<std::string, std::map<double, std::pair<double, std::string>>>
+      lanes;  // Each slice's end and name, by its start.
+  for (auto& event : events) {
+    const std::string lane = event["pid"] + " " + event["tid"];
+    if (event["ph"] == "M") lane_names[lane] = event["name"];
+    if (event["channel"] != "world/halo") continue;
+    REQUIRE(lane_names[lane] == "world/halo");
+    const double start = std::stod(event["ts"]);
+    REQUIRE((lanes[lane].empty() || lanes[lane].rbegin()->second.first <= start));
+    lanes[lane][start] = {start + std::stod(event["dur"]), event["name"]};
+  }
+  std::map<std::string, std::map<std::string, std::string>> arrows;  // The slice at each end.
+  for (auto& event : events) {
+    auto& lane = lanes[event["pid"] + " " + event["tid"]];
+    if (event["id"].empty() || lane.empty()) continue;
+    const auto& [end, name] = std::prev(lane.upper_bound(std::stod(event["ts"])))->second;
+    REQUIRE(std::stod(event["ts"]) < end);
+    arrows[event["id"]][event["ph"]] = name;
+  }
+  REQUIRE(std::ssize(arrows) == 2 * size);
+  for (auto& [id, ends] : arrows) REQUIRE("in" + ends["s"].substr(3) == ends["f"]);
 }
 
 TEST_CASE("the trace shows operations that failed", "[two]") {

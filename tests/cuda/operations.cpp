@@ -97,6 +97,14 @@ std::vector<Operation> every_operation(const towline::Comm& comm, std::size_t co
       [=](Integers, Integers out, const Options& options) { return comm.all_reduce(out, Op::avg, options); });
   add("reduce", {}, mine, me == root ? sum : mine,
       [=](Integers, Integers out, const Options& options) { return comm.reduce(out, Op::sum, root, options); });
+  add("all_reduce out of place", mine, junk(count), sum,
+      [=](Integers in, Integers out, const Options& options) { return comm.all_reduce(in, out, Op::sum, options); });
+  add("reduce out of place", mine, at_root(junk(count)), at_root(sum),
+      [=](Integers in, Integers out, const Options& options) { return comm.reduce(in, out, Op::sum, root, options); });
+  add("scan", {}, mine, summed(me + 1, even),
+      [=](Integers, Integers out, const Options& options) { return comm.scan(out, Op::sum, options); });
+  add("exclusive_scan", {}, mine, me == 0 ? Values(count, 0) : summed(me, even),
+      [=](Integers, Integers out, const Options& options) { return comm.exclusive_scan(out, Op::sum, options); });
   add("gather", mine, at_root(junk(all.size())), at_root(all),
       [=](Integers in, Integers out, const Options& options) { return comm.gather(in, out, root, options); });
   add("scatter", at_root(all), junk(count), mine,

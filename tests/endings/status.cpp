@@ -106,6 +106,42 @@ void cycle() {
   summed.get();
 }
 
+/// Each rank has sent tag 7, and listens for tag 8.
+void listeners() {
+  const Job job;
+  const Comm odd = job.world.channel("\"tab\t");
+  odd.send(std::array{1}, (job.rank + 1) % job.world.size(), {.tag = 7});
+  const auto heard = odd.recv_message(any_source, {.tag = 8});
+  if (job.rank == 0) {
+    const std::string held =
+        "rank 0 holds a message from world rank " + std::to_string(job.last) + " with tag 7, of 4 bytes";
+    const Answer answer = await("every rank waits in a receive from any rank, and nothing has moved for ");
+    answer.has({"tab\\x09", held});
+    require(answer.text.find("nothing is stuck") == std::string::npos);
+    const std::string as_json =
+        R"("held":[{"channel":"world/\"tab\t","source":)" + std::to_string(job.last) + R"(,"tag":7)";
+    status_of(getpid(), "--json").has({R"("all_listen_seconds":)", R"("listeners":)", as_json});
+
+    const auto named = odd.recv_message(job.last, {.tag = 9});
+    await("never submitted a matching send").has({held});
+    status_of(getpid(), "--json").has({R"("waits":)", as_json});
+    require(named.cancel());
+    for (int rank = 0; rank <= job.last; ++rank) odd.send(std::array{1}, rank, {.tag = 8});
+  }
+  heard.get();
+  odd.recv_message(any_source, {.tag = 7}).get();
+}
+
+void two_lists() {
+  const Job job;
+  const Comm pair = job.world.subgroup({job.rank, 1 - job.rank}, "pair");
+  const auto barrier = pair.barrier();
+  if (job.rank == 0) await("closes a cycle").has({"\"world/pair\" of ", "world ranks 1, 0"});
+  job.meet();
+  pair.abort("enough");
+  require(failure(barrier) == Errc::aborted);
+}
+
 void unset_promise() {
   const Job job;
   Promise<void> never;
@@ -260,6 +296,8 @@ void leaves_nothing() {
 
 int main(int argc, char** argv) {
   return play({{"status_of_a_cycle", cycle},
+               {"status_of_listeners", listeners},
+               {"status_of_two_lists", two_lists},
                {"status_of_a_promise", unset_promise},
                {"status_of_absent_ranks", absent_rank},
                {"status_of_a_frozen_rank", frozen_rank},

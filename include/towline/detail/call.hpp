@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 #include <towline/buffer.hpp>
 #include <towline/detail/elements.hpp>
+#include <towline/detail/storage.hpp>
 #include <towline/options.hpp>
 
 namespace towline::detail {
@@ -25,12 +27,16 @@ namespace towline::detail {
   X(gather_v,       whole,   counted, rooted)            \
   X(scatter_v,      counted, whole,   rooted)            \
   X(all_gather_v,   whole,   counted, plain)             \
-  X(all_to_all_v,   counted, counted, plain)
+  X(all_to_all_v,   counted, counted, plain)             \
+  X(scan,           none,    whole,   reducing | prefix) \
+  X(exclusive_scan, none,    whole,   reducing | prefix) \
+  X(split,          whole,   even,    plain)
 // clang-format on
 
 enum class Kind : std::uint8_t {
   send,
   recv,
+  recv_vector,
   recv_message,
   mpi_call,
   inspect,  ///< A look at the engine, as for `Runtime::pending`.
@@ -43,6 +49,13 @@ enum class Kind : std::uint8_t {
 #undef TOWLINE_ENUMERATOR
 };
 
+/// Which of its forms a reduction has. Ranks need not agree on it.
+enum class Form : std::uint8_t {
+  usual,
+  out_of_place,  ///< It has an `in` too.
+  value,         ///< Its `out` is one element, which is copied at the call, and whose result goes to the future.
+};
+
 /// The arguments of any operation, unchecked and with their types erased.
 struct Call {
   Kind kind = Kind::barrier;
@@ -53,6 +66,8 @@ struct Call {
   const Integers* in_counts = nullptr;
   const Integers* out_counts = nullptr;
   bool owns_buffers = false;  ///< They were moved into the call.
+  Form form = Form::usual;
+  std::unique_ptr<Storage>* storage = nullptr;  ///< The operation takes it. A receive's is a `MessageStorage`.
 };
 
 }  // namespace towline::detail

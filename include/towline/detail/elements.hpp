@@ -77,6 +77,13 @@ inline constexpr bool has_reducible_elements = type_of<std::ranges::range_value_
 template <class In, class Out>
 inline constexpr bool have_one_element_type =
     std::is_same_v<std::ranges::range_value_t<In>, std::ranges::range_value_t<Out>>;
+template <class T>
+inline constexpr bool is_number = type_of<T>() != Type::opaque;
+template <class T>
+inline constexpr bool is_plain_value = std::is_trivially_copyable_v<T>&& std::is_same_v<T, std::decay_t<T>> &&
+                                       !std::is_pointer_v<T> && !std::ranges::borrowed_range<T>;
+template <class T>
+inline constexpr bool is_not_bool = !std::is_same_v<T, bool>;
 
 // clang-format off
 template <class R>
@@ -97,6 +104,13 @@ concept OutputFor = Output<Out> && have_one_element_type<In, Out>;  // `in` and 
 
 template <class R>
 concept Reducible = Data<R> && has_reducible_elements<R>;  // Integers, bool, float16, bfloat16, float or double.
+
+template <class T>
+concept Number = is_number<T>;  // An integer, bool, float16, bfloat16, float or double. For several, use all_reduce.
+
+template <class T>
+concept Element = is_plain_value<T> &&  // Trivially copyable and not const, and no pointer, span or built-in array.
+                  is_not_bool<T>;  // std::vector<bool> packs its bits, so use char.
 // clang-format on
 
 }  // namespace towline::detail

@@ -91,12 +91,16 @@ class TOWLINE_API State {
   /// That of the engine which will make it ready, if one will.
   [[nodiscard]] virtual EngineLock* engine_lock() const noexcept { return nullptr; }
   [[noreturn]] void throw_error() const;
+  /// The error has reached the program, or another future. One that has not is logged when the state goes.
+  void mark_error_read() const noexcept { error_read_.store(true, std::memory_order_relaxed); }
 
   void* value = nullptr;
   std::exception_ptr error;
 
  protected:
-  virtual ~State() = default;
+  virtual ~State() {
+    if (error) warn_if_unread();
+  }
   /// The last reader is being destroyed while an exception unwinds, and the state is not ready.
   virtual void unwound() noexcept {}
 
@@ -111,12 +115,14 @@ class TOWLINE_API State {
       delete this;
   }
   void unwind_reader() noexcept;
+  void warn_if_unread() const noexcept;
   void push(Task* newest, Task* oldest) noexcept;
 
   std::atomic<std::uint64_t> owners_;             ///< Publishes that an owner is done with the state.
   std::atomic<std::uint32_t> status_{0};          ///< Publishes `value`, `error` and the buffers. Sleepers wait on it.
   std::atomic<std::uint32_t> prunes_to_skip_{0};  ///< Publishes nothing.
   std::atomic<Task*> tasks_{nullptr};             ///< Publishes the tasks, newest first.
+  mutable std::atomic<bool> error_read_{false};   ///< Publishes nothing.
 };
 
 /// One reader's counted reference to a state.

@@ -25,6 +25,8 @@ struct Symbol {
   bool operator==(const Symbol& other) const { return sum == other.sum && inputs == other.inputs; }
 };
 
+constexpr Symbol identity{.sum = 1};
+
 Symbol symbol(int rank, std::size_t index) { return {static_cast<std::uint32_t>(mix(rank, index)), 1}; }
 
 void insist(bool condition, const char* what) {
@@ -42,6 +44,7 @@ struct Case {
   const Placement* placement = nullptr;
   bool short_floats = false;
   std::size_t small_count = 0;  ///< Unless it is `small`.
+  bool out_of_place = false;
 
   [[nodiscard]] bool one_buffer() const { return row_of(kind).in == Layout::none; }
   [[nodiscard]] bool gathers() const { return row_of(kind).in == Layout::whole; }
@@ -61,11 +64,13 @@ class Player {
       in_counts_[peer] = c.block(rank, peer);
       out_counts_[peer] = c.block(peer, rank);
     }
-    const std::size_t in = c.gathers() ? in_counts_[c.root] : in_start(c.size);
+    // Ranks may mix the forms.
+    const bool out_of_place = c.out_of_place && (has_root(c.kind) ? rank == c.root : rank % 3 != 2);
+    const std::size_t in = out_of_place ? c.count : (c.gathers() ? in_counts_[c.root] : in_start(c.size));
     const std::size_t out = c.one_buffer() ? c.count : (c.scatters() ? out_counts_[c.root] : out_start(c.size));
     const std::size_t count = has_counts(c.kind) ? (c.gathers() ? in : out) : c.count;
     schedule = plan({c.kind, rank, c.size, c.root, count, in_counts_, out_counts_, c.small ? 1U << 30 : c.small_count,
-                     2, c.cached_count, c.placement, c.short_floats && reduces(c.kind)});
+                     2, c.cached_count, c.placement, c.short_floats && reduces(c.kind), out_of_place});
 
     areas_ = {{{0, in},
                {in, out},
@@ -74,7 +79,7 @@ class Player {
     if (c.in_place && c.gathers() && out > 0) areas_[0].first = in + out_start(rank);
     if (c.in_place && c.scatters() && in > 0) areas_[1].first = in_start(rank);
     memory_.resize(in + out + schedule.scratch_count + schedule.wide_count);
-    const Area source = c.one_buffer() ? Area::out : Area::in;
+    const Area source = c.one_buffer() && !out_of_place ? Area::out : Area::in;
     for (std::size_t i = 0; i < (c.one_buffer() ? out : in); ++i) at({source, i}, 1)[0] = symbol(rank, i);
     heard[rank] = true;
   }
@@ -103,12 +108,13 @@ class Player {
       const Step& step = schedule.steps.at(next_++);
       const auto from = at(step.from, step.action == Action::receive ? 0 : step.count);
       const auto to = at(step.to, step.action == Action::send ? 0 : step.count);
-      if (step.action != Action::copy) open.push_back(&step);
+      if (!step.is_local()) open.push_back(&step);
       if (step.action == Action::send) sent += step.count;
       if (step.action == Action::copy && from.data() == to.data()) continue;
       if (!from.empty() && from.data() != to.data()) uses.emplace_back(from.data(), from.data() + from.size(), false);
       if (!to.empty()) uses.emplace_back(to.data(), to.data() + to.size(), true);
       insist(to.empty() || step.to.area != Area::in, "a step writes to the input");
+      if (step.action == Action::fill) std::ranges::fill(to, identity);
       if (step.action != Action::copy) continue;
       insist(step.from.area != Area::wide && step.to.area != Area::wide, "a copy cannot be wide");
       std::ranges::copy(from, to.begin());
@@ -142,11 +148,13 @@ class Player {
     for (std::size_t i = 0; i < step.count; ++i) {
       const Shares& shares = step.shares;
       const int inputs = operand[i].inputs + message[i].inputs;
-      insist((inputs == case_.size) == (shares.first + shares.second == shares.total),
+      insist(scans(case_.kind) || (inputs == case_.size) == (shares.first + shares.second == shares.total),
              "avg would divide at the wrong step");
       if (case_.short_floats) {
         insist(operand[i].inputs == shares.first && message[i].inputs == shares.second, "wrong shares for avg");
-        insist(shares.wide_result == (inputs < case_.size), "a partial result is narrowed, or the whole is not");
+        const bool is_result = scans(case_.kind) ? step.to.area == Area::out : inputs == case_.size;
+        insist(shares.wide_first == (shares.first > 1) && shares.wide_result != is_result,
+               "a partial result is narrowed, or the whole is not");
       }
       to[i] = {operand[i].sum + message[i].sum, inputs};
     }
@@ -156,6 +164,7 @@ class Player {
   void check_result(const std::vector<Symbol>& total, const std::vector<std::size_t>& offsets) {
     const Case& c = case_;
     const auto out = at({}, areas_[1].second);
+    if (scans(c.kind)) return check_prefix(out, c.kind == Kind::scan ? rank_ + 1 : rank_);
     if (c.one_buffer() || c.kind == Kind::reduce_scatter) {
       const bool reduced = reduces(c.kind) && (c.kind != Kind::reduce || rank_ == c.root);
       for (std::size_t i = 0; i < out.size(); ++i) {
@@ -169,6 +178,14 @@ class Player {
       for (std::size_t i = 0; i < out_counts_[from]; ++i) {
         insist(out[next++] == symbol(from, c.gathers() ? i : offsets[from] + i), "a wrong result");
       }
+    }
+  }
+
+  static void check_prefix(std::span<const Symbol> out, int ranks) {
+    for (std::size_t i = 0; i < out.size(); ++i) {
+      Symbol prefix{.inputs = ranks};
+      for (int rank = 0; rank < ranks; ++rank) prefix.sum += symbol(rank, i).sum;
+      insist(out[i] == (ranks == 0 ? identity : prefix), "a wrong prefix");
     }
   }
 
@@ -236,7 +253,7 @@ void play(const Case& c) {
     if (c.small && (!has_counts(c.kind) || c.kind == Kind::all_gather_v))
       insist(std::cmp_less_equal(player.rounds, 3 * std::bit_width(size) + 3), "too many rounds for small data");
     // At best a rank sends its buffer once, or twice where it both spreads and collects. Uneven blocks add a little.
-    const bool twice = c.kind == Kind::all_reduce || c.kind == Kind::broadcast;
+    const bool twice = c.kind == Kind::all_reduce || c.kind == Kind::broadcast || c.kind == Kind::exclusive_scan;
     const std::size_t best = c.one_buffer() ? (twice ? 2 : 1) * c.count + 2 * size : c.count * (size - 1);
     if (!c.small) insist(player.sent <= best, "too many elements sent for large data");
     if (!c.small && c.count > 0) insist(player.schedule.scratch_count <= 8, "scratch grows with the data");
@@ -253,6 +270,8 @@ void play_every_kind(int size, int root, std::size_t count, bool small, const Pl
     if (c.one_buffer() && count > 1) c.count = count * size * 3 + 1;
     INFO(name_of(c.kind) << " on " << size << " ranks, root " << root << ", count " << c.count << ", small " << small);
     REQUIRE_NOTHROW(play(c));
+    c.out_of_place = c.kind == Kind::all_reduce || c.kind == Kind::reduce;
+    if (c.out_of_place) REQUIRE_NOTHROW(play(c));
   }
 }
 
@@ -297,10 +316,18 @@ TEST_CASE("every schedule is right on any placement, and narrows no partial resu
 TEST_CASE("a medium all-reduce is right, in a logarithmic number of rounds") {
   for (int size = 4; size <= 33; ++size) {
     const Placement placement = random_placement(size, 1, 0);
-    const Case c{Kind::all_reduce, size,  0, static_cast<std::size_t>(3 * size + 1), false, false, 0,
-                 &placement,       false, 4};
+    Case c{Kind::all_reduce, size, 0, static_cast<std::size_t>(3 * size + 1), false, false, 0, &placement, false, 4};
     REQUIRE_NOTHROW(play(c));
     CHECK(std::cmp_less(Player(c, 1).schedule.steps.back().round, 2 * std::bit_width(size - 1U)));
+    c.out_of_place = true;
+    REQUIRE_NOTHROW(play(c));
+  }
+}
+
+TEST_CASE("a large all-reduce out of place copies nothing") {
+  for (const int size : {2, 3, 8}) {
+    const Schedule schedule = plan({.kind = Kind::all_reduce, .size = size, .count = 10'000, .out_of_place = true});
+    CHECK(std::ranges::none_of(schedule.steps, &Step::is_local));
   }
 }
 

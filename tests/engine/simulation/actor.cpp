@@ -147,8 +147,11 @@ class Actor {
     request->channel = &channels_[operation.channel];
     request->inbox = &node_.inbox;
     request->borrowing.borrows = true;
+    std::unique_ptr<detail::Storage> storage;
+    if (operation.kind == Kind::recv_message) storage = std::make_unique<detail::MessageStorageOf<std::byte>>();
+    if (operation.kind == Kind::recv_vector) storage = std::make_unique<detail::MessageStorageOf<std::uint32_t>>();
     take_arguments({operation.kind, detail::elements(operation.in), detail::elements(operation.out), operation.rank,
-                    operation.op, &in_counts, &out_counts},
+                    operation.op, &in_counts, &out_counts, false, operation.form, storage ? &storage : nullptr},
                    {.tag = operation.tag, .timeout = operation.timeout, .label = operation.label}, program_.config,
                    *request);
     return request;
@@ -164,6 +167,8 @@ class Actor {
       if (--*left > 0 || operation.collected) return;
       for (std::size_t i = 0; i < operation.in.size(); ++i) operation.in[i] = operation.input(operation.member, i);
       for (std::size_t i = 0; i < operation.out.size(); ++i) operation.out[i] = operation.input(operation.member, i);
+      const bool gets_result = operation.kind == Kind::all_reduce || operation.member == operation.rank;
+      if (operation.form == detail::Form::out_of_place && gets_result) std::ranges::fill(operation.out, poison);
     };
     const auto fails = [&] { return program_.faults.gpu && random.below(10 * program_.size) == 0; };
     fill();
@@ -196,7 +201,8 @@ class Actor {
     auto& earlier = static_cast<Request&>(*last->future);
     const bool shares =
         last->channel == operation.channel && is_collective(last->kind) != is_collective(operation.kind);
-    const bool has_free_side = operation.kind == Kind::send || row_of(operation.kind).in == Layout::none;
+    const bool has_free_side = operation.kind == Kind::send ||
+                               (row_of(operation.kind).in == Layout::none && operation.form == detail::Form::usual);
     if (!request.gating.follows && random.percent(50)) {
       if (random.percent(50)) {
         follow(earlier, request);
@@ -295,12 +301,14 @@ class Actor {
         insist(false, "a future is ready before an operation that it waited for:\n" + title(request) + "\n" +
                           title(static_cast<Request&>(**earlier)));
       }
-      const Message received = request.as_message() != nullptr ? request.as_message()->result : Message();
-      operation.status = received.status;
+      operation.status = request.as_message() != nullptr ? request.as_message()->status : Status();
       try {
         if (request.error) request.throw_error();
         operation.result = operation.out;
-        if (const auto& bytes = received.data; !bytes.empty()) {
+        if (operation.kind == Kind::recv_vector)
+          operation.result = static_cast<MessageOf<std::uint32_t>*>(request.value)->data;
+        if (operation.kind == Kind::recv_message && operation.status.bytes > 0) {
+          const std::vector<std::byte>& bytes = static_cast<Message*>(request.value)->data;
           operation.result.resize(bytes.size() / 4);
           std::memcpy(operation.result.data(), bytes.data(), bytes.size());
         }

@@ -23,9 +23,10 @@ std::vector<std::uint32_t> expected_result(const Operation& mine, const Calls& c
 
   if (reduces(kind)) {
     const std::size_t start = kind == Kind::reduce_scatter ? mine.member * result.size() : 0;
+    const int terms = scans(kind) ? mine.member + (kind == Kind::scan ? 1 : 0) : size;
     for (std::size_t i = 0; i < result.size(); ++i) {
       result[i] = 0;
-      for (int rank = 0; rank < size; ++rank) {
+      for (int rank = 0; rank < terms; ++rank) {
         const std::uint32_t value = mine.input(rank, start + i);
         result[i] = mine.op == Op::sum ? result[i] + value : std::max(result[i], value);
       }

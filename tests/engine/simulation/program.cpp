@@ -138,7 +138,7 @@ void Program::add_collective(int item, int channel, bool& broken) {
   common.rank = has_root(common.kind) ? random.below(ranks) : 0;
   common.op = random.among({Op::sum, Op::max});
   common.timeout = 60s;
-  common.twice = common.kind == Kind::all_reduce && config.queue_capacity > 2;
+  common.twice = common.kind == Kind::all_reduce && config.queue_capacity > 2 && random.percent(70);
   if (faults.skip || random.percent(20)) common.label = std::to_string(item);  // Or a skip would pair look-alikes.
   const std::size_t count =
       random.among({0, 1, 3, size > 8 ? 5 : 40}) * (row_of(common.kind).in == Layout::none ? 1 + random.below(9) : 1);
@@ -169,6 +169,10 @@ void Program::add_collective(int item, int channel, bool& broken) {
         mine.label += "?";
       }
     }
+    if (!mine.twice && (mine.kind == Kind::all_reduce || mine.kind == Kind::reduce) && random.percent(50)) {
+      mine.form = detail::Form::out_of_place;
+      mine.in_count = mine.out_count;
+    }
     operations[members[member]].push_back(std::move(mine));
   }
 }
@@ -187,7 +191,7 @@ void Program::add_message(int item, int channel) {
   send.in_count = item - 1 + 41 * random.among({0, 0, 1, 6});  // No two are alike, so its size names a message.
 
   Operation receive = send;
-  receive.kind = random.among({Kind::recv, Kind::recv_message});
+  receive.kind = random.among({Kind::recv, Kind::recv, Kind::recv_message, Kind::recv_vector});
   receive.member = send.rank;
   receive.in_count = 0;
   receive.out_count =

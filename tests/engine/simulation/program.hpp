@@ -28,6 +28,7 @@ struct Operation {
   bool aimed = false;     ///< Its partners come just as it gives up.
   bool may_fail = false;  ///< A fault was planted that can reach it.
   bool must_fail = false;
+  detail::Form form = detail::Form::usual;
   bool twice = false;  ///< An all-reduce that is submitted twice on one buffer, with no wait in between.
 
   [[nodiscard]] bool failed_with(Errc code) const { return failure && failure->code == code; }
