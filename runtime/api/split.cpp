@@ -6,7 +6,7 @@
 namespace towline {
 namespace {
 
-struct Choice {
+struct Placing {
   std::int32_t color;
   std::int32_t key;
   std::uint64_t earlier_splits;  ///< The first rank's count names the new channels, so that each split has its own.
@@ -15,15 +15,15 @@ struct Choice {
 }  // namespace
 
 Future<Comm> Comm::split(int color, int key, const Options& options) const {
-  const Choice own{.color = color, .key = key, .earlier_splits = detail::Access::channel(*this).split_calls++};
-  return gather_values(Kind::split, own, options).then([parent = *this, color](const std::vector<Choice>& choices) {
+  const Placing own{.color = color, .key = key, .earlier_splits = detail::Access::channel(*this).split_calls++};
+  return gather_values(Kind::split, own, options).then([parent = *this, color](const std::vector<Placing>& placings) {
     if (color < 0) return Comm();
     std::vector<int> ranks;
     for (int rank = 0; rank < parent.size(); ++rank) {
-      if (choices[rank].color == color) ranks.push_back(rank);
+      if (placings[rank].color == color) ranks.push_back(rank);
     }
-    std::ranges::stable_sort(ranks, {}, [&](int rank) { return choices[rank].key; });
-    return parent.subgroup(ranks, fmt::format("<split {}, color {}>", choices[0].earlier_splits + 1, color));
+    std::ranges::stable_sort(ranks, {}, [&](int rank) { return placings[rank].key; });
+    return parent.subgroup(ranks, fmt::format("<split {}, color {}>", placings[0].earlier_splits + 1, color));
   });
 }
 

@@ -9,23 +9,21 @@ target_link_libraries(towline-test-readme PRIVATE towline::towline)
 towline_add_test(docs.readme RANKS 2
   COMMAND ${PROJECT_SOURCE_DIR}/tests/programs/expect 0 "^the mean is 0[.]5$" $<TARGET_FILE:towline-test-readme>)
 
-set(guide ${PROJECT_SOURCE_DIR}/docs/guide.md)
-add_custom_command(OUTPUT guide.inc DEPENDS extract ${guide} VERBATIM
-  COMMAND ${CMAKE_COMMAND} -E env "ONLY=^void (listen|sum_step)" ${CMAKE_CURRENT_SOURCE_DIR}/extract guide.inc ${guide})
-add_executable(towline-test-guide guide.cpp guide.inc)
-target_include_directories(towline-test-guide PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(towline-test-guide PRIVATE towline::towline)
-target_compile_options(towline-test-guide PRIVATE -O0)
-towline_add_test(docs.guide RANKS 2 3 COMMAND $<TARGET_FILE:towline-test-guide>)
-
-# The other samples call functions that only the reader has, so they are compiled but not linked.
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
-extract_samples(samples.cpp ${pages})
-add_custom_target(towline_doc_samples ALL DEPENDS samples.cpp)
-list(TRANSFORM MPI_CXX_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE mpi_includes)
-add_test(NAME docs.samples COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -Wall -Wextra -Werror
-  -I${PROJECT_SOURCE_DIR}/include ${mpi_includes} -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX
-  -include ${CMAKE_CURRENT_SOURCE_DIR}/context.hpp samples.cpp)
+list(FILTER pages EXCLUDE REGEX "tutorial[.]md$")
+extract_samples(samples.inc ${pages})
+add_executable(towline-test-samples samples.cpp samples.inc)
+target_include_directories(towline-test-samples PRIVATE .. ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(towline-test-samples PRIVATE towline::towline MPI::MPI_CXX)
+target_compile_options(towline-test-samples PRIVATE -O0)
+towline_add_test(docs.samples RANKS 2 3 COMMAND $<TARGET_FILE:towline-test-samples> ENVIRONMENT ${towline_shared_mpi})
+
+add_test(NAME docs.links COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/links ${PROJECT_SOURCE_DIR})
+find_package(PkgConfig QUIET)
+if(TOWLINE_INSTALL AND PkgConfig_FOUND AND NOT TOWLINE_SANITIZE AND CMAKE_INSTALL_LIBDIR STREQUAL lib)
+  towline_add_test(docs.tutorial RANKS 0 ENVIRONMENT CXX=${CMAKE_CXX_COMPILER}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tutorial ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})
+endif()
 
 add_executable(towline-test-settings-page settings.cpp)
 target_link_libraries(towline-test-settings-page PRIVATE towline::towline)

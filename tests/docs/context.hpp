@@ -4,24 +4,17 @@
 
 #include <array>
 #include <chrono>
-#include <cstdio>
-#include <cstdlib>
 #include <memory>
+#include <span>
 #include <string>
-#include <thread>
 #include <vector>
 
+#include <towline/mpi.hpp>
 #include <towline/towline.hpp>
-
-using namespace std::chrono_literals;
-using cudaStream_t = CUstream_st*;
 
 void handle(const towline::Message& message);
 void save(const std::vector<float>& weights);
-void train(const towline::Comm& world);
-void launch_backward(float* gradient, cudaStream_t stream);
-void launch_other_work(cudaStream_t stream);
-void launch_update(const float* gradient, cudaStream_t stream);
+void compute_gradient(const towline::Comm& team, std::vector<float>& gradient);
+void apply_gradient(const std::vector<float>& gradient);
+void run_layers(std::vector<float>& batch);
 std::vector<std::string> exchange_addresses(const std::string& own);
-void compute_gradient(const towline::Comm& team, int step, std::vector<float>& gradient);
-void apply(const std::vector<float>& gradient);

@@ -12,7 +12,11 @@ static bool succeeds(const std::string& command) {
   return std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()) == 0;
 }
 
-bool TwoHosts::are_allowed() { return succeeds("unshare --net --uts ip link add one type veth peer name other"); }
+bool TwoHosts::are_allowed() {
+  if (succeeds("unshare --net --uts ip link add one type veth peer name other")) return true;
+  WARN("two hosts are left out, as this user cannot make network namespaces");
+  return false;
+}
 
 TwoHosts::TwoHosts() {
   on_threads(2, [this](int host) {
