@@ -270,7 +270,7 @@ std::variant<Benchmark, int> parse_command_line(int argc, char** argv) {
   Sweep sweep;
   std::string csv;
   for (Benchmark& benchmark : benchmarks) {
-    CLI::App* command = app.add_subcommand(benchmark.name, benchmark.summary)->ignore_underscore();
+    CLI::App* command = app.add_subcommand(benchmark.name, benchmark.summary);
     std::string dashed = benchmark.name;
     std::ranges::replace(dashed, '_', '-');
     if (dashed != benchmark.name) command->alias(dashed);

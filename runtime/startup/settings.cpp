@@ -68,7 +68,7 @@ struct Path {
 /// Whether it exists is found out when an `Endpoint` is made.
 struct Interface {
   static std::string expected() { return "a network interface's name or address"; }
-  static bool allows(const std::string& /*value*/) { return true; }
+  static bool allows(const std::string& value) { return !Switch::parse(lower_case(value)); }
   static std::string show(const std::string& value) { return printable(value); }
   static std::optional<std::string> parse(std::string_view text) { return std::string(text); }
 };

@@ -92,7 +92,7 @@ TEST_CASE("closed channels do not count against the limit, and their messages ar
       const auto reduced = comm.all_reduce(one(ranks), Op::sum);
       comm.close();
       reduced.get();
-      unheard.wait();
+      REQUIRE(failure(unheard).value_or(Errc::closed) == Errc::closed);
       REQUIRE(ranks == job.size);
     }
     expect_failure(Errc::closed, job.world.channel("0").barrier());

@@ -33,9 +33,10 @@ add_ending(killed_peer failure RANKS 3)
 
 foreach(scenario exit_in_main exit_in_thread exit_in_continuation return_with_static_runtime return_with_leaked_runtime
     finalize_under_runtime own_init_and_finalize fork_workers handles_outlive_runtime
-    throwing_continuation destroyed_in_continuation)
+    destroyed_in_continuation)
   add_ending(${scenario} success OUTPUT "!towline.*(warning|error)")
 endforeach()
+add_ending(throwing_continuation success OUTPUT "nobody read this error: .nobody looks at this." "!rank .. error")
 add_ending(shutdown_races_with_submitters success)
 add_ending(low_thread_level success OUTPUT "MPI_THREAD_MULTIPLE")
 add_ending(plain_srun success RANKS 0 OUTPUT "--mpi=pmix" ENVIRONMENT SLURM_STEP_NUM_TASKS=2)

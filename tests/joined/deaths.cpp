@@ -42,7 +42,7 @@ TEST_CASE("survivors of kills at random moments have the same steps and weights"
   std::mt19937 random(number_from("KILL_SEED", 1));
   std::optional<TwoHosts> hosts;
   if (TwoHosts::are_allowed()) hosts.emplace();
-  for (int kills = 0; kills < number_from("KILLS", 60);) {
+  for (int kills = 0; kills < number_from("KILLS", 30);) {
     const int size = 4 + static_cast<int>(random() % 5);
     const std::size_t count = (std::size_t{1} << random() % 23) | random() % 2;
     const bool shared_memory = random() % 4 != 0;

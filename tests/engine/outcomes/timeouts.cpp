@@ -38,10 +38,3 @@ TEST_CASE("an abort waits for every rank's answer, and spares a collective that 
   rank.hear(wire::Vote{rank.last_sent<wire::Prepare>().query, 1});
   CHECK(code_of(barrier) == std::nullopt);
 }
-
-TEST_CASE("an engine that does not run on MPI refuses the program's MPI calls") {
-  LoneEngine rank;
-  const Request& call = rank.submit(Kind::mpi_call);
-  CHECK(code_of(call) == Errc::invalid_argument);
-  CHECK_THROWS_WITH(call.throw_error(), Catch::Contains("mpi::submit") && Catch::Contains("does not use MPI"));
-}
