@@ -39,7 +39,7 @@ void scan_by_doubling(Planner& p, bool exclusive) {
   for (int d = 1, copy = 0; d < p.size; d *= 2, copy = 1 - copy) {
     const auto needs_both = [&](int at, int ranks_after) { return p.widens() && at < 2 * d && ranks_after >= 2 * d; };
     const bool sends = position >= 0 && later_ranks >= d;
-    p.send(p.rank + d, current, sends ? p.n : 0);
+    p.send(p.rank + d, sends ? current : out, sends ? p.n : 0);
     if (sends && needs_both(position + d, later_ranks - d)) p.send(p.rank + d, current, p.n);
 
     if (position < d) {

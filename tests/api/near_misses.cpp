@@ -36,6 +36,7 @@ TEST_CASE("a receive's report names a misspelt channel, which stays text", "[two
 TEST_CASE("ranks that give one subgroup different lists see both lists", "[two]") {
   const Log log;
   const Job job;
+  job.require_usable(job.world);
   if (job.rank >= 2) return;
   const Comm pair = job.world.subgroup({job.rank, 1 - job.rank}, "pair");
   const auto late = pair.barrier({.timeout = job.rank == 0 ? 1s : 60s});

@@ -183,10 +183,11 @@ TEST_CASE("every setting has a variable that overrides it, written as describe s
                        .node_aware = false,
                        .link = towline::LinkKind::rdma,
                        .status = false,
-                       .lost_after = towline::no_timeout};
+                       .lost_after = towline::no_timeout,
+                       .interface = "lo"};
   const auto variables = describe(changed);
   const auto defaults = describe(Config{});
-  REQUIRE(variables.size() == 28);
+  REQUIRE(variables.size() == 29);
   for (std::size_t i = 0; i < variables.size(); ++i) {
     // Start-up refuses that one unless MPI supports CUDA.
     if (variables[i].first != "TOWLINE_CUDA_DIRECT") REQUIRE(variables[i].second != defaults[i].second);
