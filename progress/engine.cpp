@@ -148,6 +148,7 @@ void Engine::run(Command& command) {
       for (const int member : *command.channel->members) outbox_.greet(member);
       break;
     case Kind::abort: agreement_.abort(channels_.bind(*command.channel), command.text); break;
+    case Kind::withdraw: liveness_.withdraw(command.text); break;
     case Kind::close: closing_.close(channels_.bind(*command.channel)); break;
     case Kind::forget: Closing::adopt(*command.channel); break;
     default: (*command.look)(status());

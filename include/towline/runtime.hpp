@@ -83,6 +83,14 @@ class TOWLINE_API Runtime {
   std::shared_ptr<detail::Core> core_;
 };
 
+namespace detail {
+
+/// Makes this rank lost, here and to its peers. Its operations then fail and free their buffers, even if a peer is
+/// silent. `cause` is a few words for the errors.
+TOWLINE_API void withdraw(const Runtime& runtime, std::string_view cause);
+
+}  // namespace detail
+
 /// Each setting's environment variable, with its value in `config` written as one would type it.
 TOWLINE_API std::vector<std::pair<std::string, std::string>> describe(const Config& config);
 

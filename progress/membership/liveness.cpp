@@ -65,6 +65,10 @@ void Liveness::note_breakage(int peer, Breakage breakage) {
   }
 }
 
+void Liveness::withdraw(const std::string& cause) {
+  if (!peers_.own_loss) find_lost(context_.rank, cause, false);
+}
+
 void Liveness::watch_successor() {
   if (!context_.joined || peers_.departing) return;
   int next = (context_.rank + 1) % context_.size;

@@ -23,6 +23,8 @@ class Liveness {
   void handle(int peer, const wire::Lost& lost);
   /// The peer takes this rank to be lost, and had no room to say more.
   void note_expulsion(int peer);
+  /// This rank gives itself up, which takes no peer's word.
+  void withdraw(const std::string& cause);
   void note_breakage(int peer, Breakage breakage);
   /// Call it whenever a rank has gone.
   void watch_successor();

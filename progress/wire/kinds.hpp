@@ -42,6 +42,7 @@ inline constexpr auto kind_rows = [] {
       {Kind::inspect, "inspect", Family::control},
       {Kind::greet, "greet", Family::control},
       {Kind::abort, "abort", Family::control},
+      {Kind::withdraw, "withdraw", Family::control},
       {Kind::close, "close", Family::control},
       {Kind::forget, "forget", Family::control},
       TOWLINE_COLLECTIVES(TOWLINE_ROW)  // The table is in towline/detail/call.hpp.

@@ -56,6 +56,12 @@ std::vector<int> Runtime::lost() const {
   return running ? ranks : core_->last_status().lost;
 }
 
+void detail::withdraw(const Runtime& runtime, std::string_view cause) {
+  const Comm world = runtime.world();
+  Access::core(world).origin().require_own();
+  Access::core(world).tell(Kind::withdraw, Access::channel(world), cause);
+}
+
 void Runtime::shutdown() {
   if (core_) core_->origin().require_own();
   if (pool::on_pool_thread() || runs_an_engine()) {

@@ -42,6 +42,7 @@ enum class Kind : std::uint8_t {
   inspect,  ///< A look at the engine, as for `Runtime::pending`.
   greet,    ///< Meets all the channel's ranks, so that those which have left say so.
   abort,
+  withdraw,
   close,
   forget,  ///< The last handle of a closed channel is gone.
 #define TOWLINE_ENUMERATOR(name, ...) name,
