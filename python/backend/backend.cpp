@@ -19,46 +19,50 @@ constexpr auto ending_patience = std::chrono::milliseconds(200);
 
 thread_local Timeout overriding_timeout;
 
-bool message_timeout_is_set() {
-  const char* const setting = std::getenv("TOWLINE_MESSAGE_TIMEOUT");
-  return setting != nullptr && *setting != '\0';
-}
-
 at::TensorList first_of(const TensorLists& lists) { return lists.empty() ? at::TensorList() : lists.front(); }
-
-/// torch 2.11 does not pass it on.
-std::string description_in(const auto& options) {
-  if constexpr (requires { options.group_desc; }) return options.group_desc;
-  return {};
-}
 
 }  // namespace
 
 using c10d::OpType;
 
 Backend::Backend(std::shared_ptr<Group> group, std::chrono::milliseconds timeout)
-    : c10d::Backend(group->comm().rank(), group->comm().size()),
-      group_(std::move(group)),
+    : c10d::Backend(group->comm().rank(), group->comm().size()), timeout_(timeout), group_(std::move(group)) {}
+
+Backend::Backend(int rank, int size, std::chrono::milliseconds timeout)
+    : c10d::Backend(rank, size),
       timeout_(timeout),
-      times_messages_(!message_timeout_is_set()) {}
+      group_(std::make_shared<Group>(Place{.name = "", .world_ranks = all_ranks(size)})) {}
 
 Backend::~Backend() {
   if (interpreter::closed()) return;
   try {
-    leave();
+    leave(*group_);
   } catch (const std::exception& error) {
     TORCH_WARN("towline: a group that was dropped could not be destroyed: ", error.what());
   }
 }
 
-std::shared_future<void> Backend::leave() {
-  if (group_->inherited()) return {};
-  group_->destroy();
-  std::shared_ptr<World> world = group_->take_world();
+bool Backend::message_timeout_is_set() {
+  const char* const setting = std::getenv("TOWLINE_MESSAGE_TIMEOUT");
+  return setting != nullptr && *setting != '\0';
+}
+
+std::shared_ptr<Group> Backend::current() const {
+  // In a forked child the lock may belong to a thread that is not there.
+  if (origin_.inherited()) return group_;
+  const std::lock_guard lock(mutex_);
+  return group_;
+}
+
+std::shared_future<void> Backend::leave(Group& group) {
+  if (group.inherited()) return {};
+  group.destroy();
+  const auto kept = group.take_world();
+  const std::shared_ptr<World>& world = kept.first;
   if (!world) return {};
-  if (std::vector<Future<void>> unfinished = Operation::unfinished(*group_); !unfinished.empty()) {
+  if (std::vector<Future<void>> unfinished = Operation::unfinished(group); !unfinished.empty()) {
     const Future<void> all_ended = when_all(std::move(unfinished));
-    const auto keep = [world] {};
+    const auto keep = [kept] {};
     detail::attach(detail::state_of(all_ended), keep, detail::Lane::prompt);
     return {};
   }
@@ -66,47 +70,35 @@ std::shared_future<void> Backend::leave() {
 }
 
 void Backend::shutdown() {
-  const std::shared_future<void> world_ended = leave();
+  if (!origin_.inherited()) {
+    const std::lock_guard lock(mutex_);
+    shut_down_ = true;
+    endpoint_.reset();
+  }
+  const std::shared_future<void> world_ended = leave(*current());
   if (!world_ended.valid() || interpreter::closed()) return;
   const interpreter::WithoutGil released;
   world_ended.wait_for(ending_patience);
 }
 
-c10::intrusive_ptr<Backend> Backend::channel(const std::string& name) const {
-  std::shared_ptr<World> world = group_->world();
-  auto group = std::make_shared<Group>(std::move(world), group_->open_channel(name), group_->global_ranks());
-  return c10::make_intrusive<Backend>(std::move(group), timeout_.load());
+void Backend::abort() {
+  const interpreter::WithoutGil released;
+  current()->abort();
 }
 
 Timeout Backend::override_timeout(Timeout timeout) { return std::exchange(overriding_timeout, timeout); }
 
-c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& /*store*/,
-                                                 const std::vector<int>& ranks,
-                                                 const c10::intrusive_ptr<Options>& options) {
-  const std::string name = c10::str("split ", ++splits_);
-  if (std::find(ranks.begin(), ranks.end(), comm_.rank()) == ranks.end()) return nullptr;
-  try {
-    Comm members = comm_.subgroup(ranks, name, description_in(*options));
-    std::vector<std::uint64_t> global_ranks(ranks.size());
-    std::transform(ranks.begin(), ranks.end(), global_ranks.begin(),
-                   [&](int rank) { return group_->global_ranks()[rank]; });
-    auto group = std::make_shared<Group>(group_->world(), std::move(members), std::move(global_ranks));
-    return c10::make_intrusive<Backend>(std::move(group), options->timeout);
-  } catch (const Error&) {
-    std::rethrow_exception(translate_current());
-  }
-}
-
 c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions() {
   auto options = c10::make_intrusive<Options>(getBackendName(), timeout_.load());
   options->group_name = getGroupUid();
-  options->global_ranks_in_group = group_->global_ranks();
+  options->global_ranks_in_group = current()->place().global_ranks();
   return options;
 }
 
 c10d::ErrorType Backend::getError() {
-  Operation::settle_ended_collectives(*group_);
-  const std::optional<Errc> failure = group_->failure();
+  const std::shared_ptr<Group> group = current();
+  Operation::settle_ended_collectives(*group);
+  const std::optional<Errc> failure = group->failure();
   if (!failure) return c10d::ErrorType::SUCCESS;
   return *failure == Errc::timeout ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
 }
@@ -127,16 +119,17 @@ Timeout Backend::timeout_of(const Call& call, std::chrono::milliseconds given, E
 }
 
 Backend::WorkPointer Backend::run(const Call& call, std::chrono::milliseconds timeout,
-                                  c10::function_ref<void(Staging&)> submit) {
+                                  c10::function_ref<void(Group&, Staging&)> submit) {
   if (interpreter::turns_away()) std::rethrow_exception(exiting_error());
-  if (const std::exception_ptr refusal = group_->refusal()) std::rethrow_exception(refusal);
+  const std::shared_ptr<Group> group = current();
+  if (const std::exception_ptr refusal = group->refusal()) std::rethrow_exception(refusal);
   const bool collective = is_collective(call.type);
   const Extensions::Grant extension = collective ? extensions_.grant() : Extensions::Grant();
-  Staging staging(group_->hazards(), collective, timeout_of(call, timeout, extension.total));
+  Staging staging(group->hazards(), collective, timeout_of(call, timeout, extension.total));
   std::exception_ptr error;
   try {
     const at::AutoDispatchBelowADInplaceOrView unseen_by_autograd;
-    submit(staging);
+    submit(*group, staging);
   } catch (const BadArgument& bad) {
     error = dist_error(Errc::invalid_argument, c10::str(call.name, ": ", bad.what()));
   } catch (...) {
@@ -146,16 +139,16 @@ Backend::WorkPointer Backend::run(const Call& call, std::chrono::milliseconds ti
   if (error) {
     // What was submitted before the error still needs its memory.
     plan.finishes.clear();
-    if (!plan.parts.empty()) Operation::start(std::move(plan), group_, call.type)->detach();
+    if (!plan.parts.empty()) Operation::start(std::move(plan), group, call.type)->detach();
     std::rethrow_exception(error);
   }
   // Programs count on a collective to end those before it, as with NCCL. The library's end in order by themselves, but
   // their copies come later. After a barrier, even a plain one's `Work` says that it has completed.
-  if (call.type == OpType::BARRIER || (collective && group_->hazards().any_staged())) {
-    Operation::include_earlier_collectives(*group_, plan);
+  if (call.type == OpType::BARRIER || (collective && group->hazards().any_staged())) {
+    Operation::include_earlier_collectives(*group, plan);
   }
   const std::uint64_t sequence = collective ? ++collectives_ : collectives_.load();
-  auto work = c10::make_intrusive<Work>(std::move(plan), group_, call, sequence);
+  auto work = c10::make_intrusive<Work>(std::move(plan), group, call, sequence);
   extensions_.expire_with(extension, work->operation().ended());
   // The main thread may have given up too early to see this one.
   if (interpreter::turns_away()) work->operation().abandon();
@@ -166,32 +159,34 @@ Backend::WorkPointer Backend::run(const Call& call, std::chrono::milliseconds ti
 Backend::WorkPointer Backend::endCoalescing() {
   Plan plan;
   for (const Operation::Pointer& each : batches_.end()) each->include_in(plan);
-  return c10::make_intrusive<Work>(std::move(plan), group_, Call{batch_type, "the coalesced calls"}, collectives_);
+  return c10::make_intrusive<Work>(std::move(plan), current(), Call{batch_type, "the coalesced calls"}, collectives_);
 }
 
 Backend::WorkPointer Backend::send(Tensors& tensors, int to, int tag) {
   return run({OpType::SEND, "send", tensors}, {},
-             [&](Staging& staging) { calls::send(comm_, staging, only(tensors), to, tag); });
+             [&](Group& group, Staging& staging) { calls::send(group.comm(), staging, only(tensors), to, tag); });
 }
 
 Backend::WorkPointer Backend::recv(Tensors& tensors, int from, int tag) {
   return run({OpType::RECV, "recv", tensors}, {},
-             [&](Staging& staging) { calls::recv(comm_, staging, only(tensors), from, tag); });
+             [&](Group& group, Staging& staging) { calls::recv(group.comm(), staging, only(tensors), from, tag); });
 }
 
 Backend::WorkPointer Backend::recvAnysource(Tensors& tensors, int tag) {
-  return run({.type = OpType::RECVANYSOURCE, .name = "recv", .inputs = tensors, .listens = true}, {},
-             [&](Staging& staging) { calls::recv(comm_, staging, only(tensors), std::nullopt, tag); });
+  return run(
+      {.type = OpType::RECVANYSOURCE, .name = "recv", .inputs = tensors, .listens = true}, {},
+      [&](Group& group, Staging& staging) { calls::recv(group.comm(), staging, only(tensors), std::nullopt, tag); });
 }
 
 Backend::WorkPointer Backend::recv_message(std::optional<int> from, int tag) {
   return run({.type = OpType::RECV, .name = "recv_message", .listens = !from}, {},
-             [&](Staging& staging) { calls::recv_message(comm_, staging, from, tag); });
+             [&](Group& group, Staging& staging) { calls::recv_message(group.comm(), staging, from, tag); });
 }
 
 Backend::WorkPointer Backend::barrier(const c10d::BarrierOptions& options) {
-  return run({OpType::BARRIER, "barrier"}, options.timeout,
-             [&](Staging& staging) { staging.plan.parts.push_back(comm_.barrier(staging.options())); });
+  return run({OpType::BARRIER, "barrier"}, options.timeout, [&](Group& group, Staging& staging) {
+    staging.plan.parts.push_back(group.comm().barrier(staging.options()));
+  });
 }
 
 void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) {
@@ -202,14 +197,15 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_
 }
 
 Backend::WorkPointer Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
-  return run({OpType::BROADCAST, "broadcast", tensors}, options.timeout, [&](Staging& staging) {
-    calls::broadcast(comm_, staging, only(tensors), root_of(comm_, options.rootRank));
+  return run({OpType::BROADCAST, "broadcast", tensors}, options.timeout, [&](Group& group, Staging& staging) {
+    calls::broadcast(group.comm(), staging, only(tensors), root_of(group.comm(), options.rootRank));
   });
 }
 
 Backend::WorkPointer Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
-  return run({OpType::ALLREDUCE, "all_reduce", tensors}, options.timeout,
-             [&](Staging& staging) { calls::all_reduce(*group_, staging, only(tensors), options.reduceOp); });
+  return run({OpType::ALLREDUCE, "all_reduce", tensors}, options.timeout, [&](Group& group, Staging& staging) {
+    calls::all_reduce(group, staging, only(tensors), options.reduceOp);
+  });
 }
 
 Backend::WorkPointer Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) {
@@ -218,26 +214,27 @@ Backend::WorkPointer Backend::allreduce_sparse(Tensors& tensors, const c10d::All
 
 // The library packs small operations into one message by itself, so the coalesced forms copy nothing.
 Backend::WorkPointer Backend::allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) {
-  return run({OpType::ALLREDUCE_COALESCED, "all_reduce_coalesced", tensors}, options.timeout, [&](Staging& staging) {
-    for (const at::Tensor& tensor : tensors) calls::all_reduce(*group_, staging, tensor, options.reduceOp);
-  });
+  return run({OpType::ALLREDUCE_COALESCED, "all_reduce_coalesced", tensors}, options.timeout,
+             [&](Group& group, Staging& staging) {
+               for (const at::Tensor& tensor : tensors) calls::all_reduce(group, staging, tensor, options.reduceOp);
+             });
 }
 
 Backend::WorkPointer Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
-  return run({OpType::REDUCE, "reduce", tensors}, options.timeout, [&](Staging& staging) {
-    calls::reduce(comm_, staging, only(tensors), options.reduceOp, root_of(comm_, options.rootRank));
+  return run({OpType::REDUCE, "reduce", tensors}, options.timeout, [&](Group& group, Staging& staging) {
+    calls::reduce(group.comm(), staging, only(tensors), options.reduceOp, root_of(group.comm(), options.rootRank));
   });
 }
 
 Backend::WorkPointer Backend::allgather(TensorLists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) {
-  return run({OpType::ALLGATHER, "all_gather", inputs}, options.timeout, [&](Staging& staging) {
-    const Tensors& list = per_rank(comm_, outputs);
+  return run({OpType::ALLGATHER, "all_gather", inputs}, options.timeout, [&](Group& group, Staging& staging) {
+    const Tensors& list = per_rank(group.comm(), outputs);
     const at::Tensor& input = only(inputs);
-    const at::Tensor flat = calls::all_gather(comm_, staging, list, input);
+    const at::Tensor flat = calls::all_gather(group.comm(), staging, list, input);
     // Gloo's future holds the list, and NCCL's one stacked tensor. DDP's quantization hooks count on the latter.
     if (!staging.plan.gpu || !all_have(list, input.numel())) return;
     Sizes stacked = input.sizes().vec();
-    stacked.insert(stacked.begin(), comm_.size());
+    stacked.insert(stacked.begin(), group.comm().size());
     staging.plan.results = {flat.view(stacked)};
   });
 }
@@ -245,79 +242,87 @@ Backend::WorkPointer Backend::allgather(TensorLists& outputs, Tensors& inputs, c
 Backend::WorkPointer Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
                                               const c10d::AllgatherOptions& options) {
   return run({OpType::_ALLGATHER_BASE, "all_gather", input}, options.timeout,
-             [&](Staging& staging) { calls::all_gather(comm_, staging, output, input); });
+             [&](Group& group, Staging& staging) { calls::all_gather(group.comm(), staging, output, input); });
 }
 
 Backend::WorkPointer Backend::allgather_coalesced(TensorLists& outputs, Tensors& inputs,
                                                   const c10d::AllgatherOptions& options) {
-  return run({OpType::ALLGATHER_COALESCED, "all_gather_coalesced", inputs}, options.timeout, [&](Staging& staging) {
-    for (const Tensors& list : outputs) require_pairs(list, inputs);
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      Tensors column;
-      for (const Tensors& list : outputs) column.push_back(list[i]);
-      calls::all_gather(comm_, staging, per_rank(comm_, column), inputs[i]);
-    }
-  });
+  return run({OpType::ALLGATHER_COALESCED, "all_gather_coalesced", inputs}, options.timeout,
+             [&](Group& group, Staging& staging) {
+               for (const Tensors& list : outputs) require_pairs(list, inputs);
+               for (std::size_t i = 0; i < inputs.size(); ++i) {
+                 Tensors column;
+                 for (const Tensors& list : outputs) column.push_back(list[i]);
+                 calls::all_gather(group.comm(), staging, per_rank(group.comm(), column), inputs[i]);
+               }
+             });
 }
 
 Backend::WorkPointer Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                               const c10d::AllgatherOptions& options) {
-  return run({OpType::COALESCED, "all_gather_coalesced", inputs}, options.timeout, [&](Staging& staging) {
+  return run({OpType::COALESCED, "all_gather_coalesced", inputs}, options.timeout, [&](Group& group, Staging& staging) {
     require_pairs(outputs, inputs);
-    for (std::size_t i = 0; i < inputs.size(); ++i) calls::all_gather(comm_, staging, outputs[i], inputs[i]);
+    for (std::size_t i = 0; i < inputs.size(); ++i) calls::all_gather(group.comm(), staging, outputs[i], inputs[i]);
   });
 }
 
 Backend::WorkPointer Backend::gather(TensorLists& outputs, Tensors& inputs, const c10d::GatherOptions& options) {
-  return run({OpType::GATHER, "gather", inputs}, options.timeout, [&](Staging& staging) {
-    calls::gather(comm_, staging, outputs, only(inputs), root_of(comm_, options.rootRank));
+  return run({OpType::GATHER, "gather", inputs}, options.timeout, [&](Group& group, Staging& staging) {
+    calls::gather(group.comm(), staging, outputs, only(inputs), root_of(group.comm(), options.rootRank));
   });
 }
 
 Backend::WorkPointer Backend::gather_into_tensor(at::Tensor& output, at::Tensor& input,
                                                  const c10d::GatherOptions& options) {
-  return run({OpType::GATHER, "gather", input}, options.timeout,
-             [&](Staging& staging) { calls::gather(comm_, staging, output, input, root_of(comm_, options.rootRank)); });
+  return run({OpType::GATHER, "gather", input}, options.timeout, [&](Group& group, Staging& staging) {
+    calls::gather(group.comm(), staging, output, input, root_of(group.comm(), options.rootRank));
+  });
 }
 
 Backend::WorkPointer Backend::scatter(Tensors& outputs, TensorLists& inputs, const c10d::ScatterOptions& options) {
-  return run({OpType::SCATTER, "scatter", first_of(inputs)}, options.timeout, [&](Staging& staging) {
-    calls::scatter(comm_, staging, only(outputs), inputs, root_of(comm_, options.rootRank));
+  return run({OpType::SCATTER, "scatter", first_of(inputs)}, options.timeout, [&](Group& group, Staging& staging) {
+    calls::scatter(group.comm(), staging, only(outputs), inputs, root_of(group.comm(), options.rootRank));
   });
 }
 
 Backend::WorkPointer Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs,
                                              const c10d::ReduceScatterOptions& options) {
-  return run({OpType::REDUCE_SCATTER, "reduce_scatter", first_of(inputs)}, options.timeout, [&](Staging& staging) {
-    calls::reduce_scatter(comm_, staging, only(outputs), per_rank(comm_, inputs), options.reduceOp);
-  });
+  return run({OpType::REDUCE_SCATTER, "reduce_scatter", first_of(inputs)}, options.timeout,
+             [&](Group& group, Staging& staging) {
+               calls::reduce_scatter(group.comm(), staging, only(outputs), per_rank(group.comm(), inputs),
+                                     options.reduceOp);
+             });
 }
 
 Backend::WorkPointer Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                                                    const c10d::ReduceScatterOptions& options) {
   return run({OpType::_REDUCE_SCATTER_BASE, "reduce_scatter", input}, options.timeout,
-             [&](Staging& staging) { calls::reduce_scatter(comm_, staging, output, input, options.reduceOp); });
+             [&](Group& group, Staging& staging) {
+               calls::reduce_scatter(group.comm(), staging, output, input, options.reduceOp);
+             });
 }
 
 Backend::WorkPointer Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                               const c10d::ReduceScatterOptions& options) {
-  return run({OpType::COALESCED, "reduce_scatter_coalesced", inputs}, options.timeout, [&](Staging& staging) {
-    require_pairs(outputs, inputs);
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      calls::reduce_scatter(comm_, staging, outputs[i], inputs[i], options.reduceOp);
-    }
-  });
+  return run({OpType::COALESCED, "reduce_scatter_coalesced", inputs}, options.timeout,
+             [&](Group& group, Staging& staging) {
+               require_pairs(outputs, inputs);
+               for (std::size_t i = 0; i < inputs.size(); ++i) {
+                 calls::reduce_scatter(group.comm(), staging, outputs[i], inputs[i], options.reduceOp);
+               }
+             });
 }
 
 Backend::WorkPointer Backend::alltoall_base(at::Tensor& output, at::Tensor& input, Sizes& output_rows,
                                             Sizes& input_rows, const c10d::AllToAllOptions& options) {
-  return run({OpType::ALLTOALL_BASE, "all_to_all", input}, options.timeout,
-             [&](Staging& staging) { calls::all_to_all(comm_, staging, output, output_rows, input, input_rows); });
+  return run({OpType::ALLTOALL_BASE, "all_to_all", input}, options.timeout, [&](Group& group, Staging& staging) {
+    calls::all_to_all(group.comm(), staging, output, output_rows, input, input_rows);
+  });
 }
 
 Backend::WorkPointer Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
-  return run({OpType::ALLTOALL, "all_to_all", inputs}, options.timeout, [&](Staging& staging) {
-    calls::all_to_all(comm_, staging, per_rank(comm_, outputs), per_rank(comm_, inputs));
+  return run({OpType::ALLTOALL, "all_to_all", inputs}, options.timeout, [&](Group& group, Staging& staging) {
+    calls::all_to_all(group.comm(), staging, per_rank(group.comm(), outputs), per_rank(group.comm(), inputs));
   });
 }
 

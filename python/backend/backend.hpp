@@ -6,12 +6,14 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <towline/comm.hpp>
+#include <towline/join.hpp>
 
 #include "arguments.hpp"
 #include "batches.hpp"
@@ -30,11 +32,21 @@ class Backend final : public c10d::Backend {
   using WorkPointer = c10::intrusive_ptr<c10d::Work>;
 
   Backend(std::shared_ptr<Group> group, std::chrono::milliseconds timeout);
+  /// One that refuses every call until `reconfigure` gives it peers.
+  Backend(int rank, int size, std::chrono::milliseconds timeout);
   /// Destroys the group, unless the interpreter has ended.
   ~Backend() override;
 
   /// The same ranks with an order of their own. Each call gives a new channel.
   [[nodiscard]] c10::intrusive_ptr<Backend> channel(const std::string& name) const;
+  /// These of its ranks. Only they call it, and it does not communicate. The nth call for a list meets the peers' nth.
+  [[nodiscard]] c10::intrusive_ptr<Backend> subgroup(const Ranks& ranks, const std::string& title,
+                                                     std::chrono::milliseconds timeout) const;
+  /// The ranks that `Comm::survivors` agrees on. They keep their global ranks.
+  [[nodiscard]] c10::intrusive_ptr<Backend> survivors() const;
+
+  /// Its ranks have it in common, and no other group of theirs has it.
+  [[nodiscard]] std::string unique_name() const { return current()->place().name; }
 
   /// Gives the calling thread's later calls, in any group, this timeout in place of their own. Returns the last one.
   static Timeout override_timeout(Timeout timeout);
@@ -84,8 +96,10 @@ class Backend final : public c10d::Backend {
   // Only recent versions of torch have these, so they cannot say `override`.
   // NOLINTBEGIN(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
   bool supportsAbortHooks() const { return true; }
-  void registerAbortHook(std::int64_t id, std::function<void()> hook) { group_->add_failure_hook(id, std::move(hook)); }
-  void unregisterAbortHook(std::int64_t id) { group_->remove_failure_hook(id); }
+  void registerAbortHook(std::int64_t id, std::function<void()> hook) {
+    current()->add_failure_hook(id, std::move(hook));
+  }
+  void unregisterAbortHook(std::int64_t id) { current()->remove_failure_hook(id); }
   void addEphemeralTimeout(const std::chrono::milliseconds& extension);
   // NOLINTEND(modernize-use-override,clang-diagnostic-inconsistent-missing-override)
 
@@ -101,27 +115,52 @@ class Backend final : public c10d::Backend {
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<Options>& options) override;
 
+  bool supportsShrinking() const override { return true; }
+  /// It does not communicate, so the excluded ranks may be dead or silent.
+  c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<std::int64_t>& excluded, int flags,
+                                           const c10::intrusive_ptr<Options>& options) override;
+
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  bool supportsReconfigure() const override { return true; }
+  /// An endpoint's address. Each attempt to join uses it up, and the next call then gives a new one.
+  c10d::ReconfigureHandle get_reconfigure_handle() const override;
+  /// Joins a new world before it returns. If that fails, the group is as it was.
+  WorkPointer reconfigure(const c10d::ReconfigureOptions& options) override;
+#endif
+
   /// Fails the unmatched receives and refuses new calls. The rest goes on to its end, and keeps the world until then.
   void shutdown() override;
-  /// Fails the group on all its ranks, and waits for none. It keeps its world, in which the peers may make new groups.
-  void abort() override { group_->abort(); }
+  /// Fails the group on all its ranks. It keeps its world, in which the peers may make new groups.
+  void abort() override;
 
  private:
+  static bool message_timeout_is_set();
+  /// `reconfigure` replaces the group, so a call asks once.
+  [[nodiscard]] std::shared_ptr<Group> current() const;
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  Endpoint take_endpoint_among(const std::vector<std::string>& addresses);
+  /// Returns the former one.
+  std::shared_ptr<Group> replace_group(const std::shared_ptr<Group>& successor);
+#endif
   /// Destroys the group. If its world begins to end now, the result is ready once it has, and otherwise it is empty.
-  std::shared_future<void> leave();
+  static std::shared_future<void> leave(Group& group);
   /// Has `submit` fill in a plan, and makes a `Work` of it. A `timeout` that is not positive means the group's.
-  WorkPointer run(const Call& call, std::chrono::milliseconds timeout, c10::function_ref<void(Staging&)> submit);
+  WorkPointer run(const Call& call, std::chrono::milliseconds timeout,
+                  c10::function_ref<void(Group&, Staging&)> submit);
   [[nodiscard]] Timeout timeout_of(const Call& call, std::chrono::milliseconds given,
                                    Extensions::Duration extension) const;
 
-  std::shared_ptr<Group> group_;
-  const Comm& comm_ = group_->comm();
+  interpreter::Origin origin_;
   Batches batches_;
   Extensions extensions_;
   std::atomic<std::chrono::milliseconds> timeout_;
-  bool times_messages_;  ///< The group's timeout is that of its messages too.
+  bool times_messages_ = !message_timeout_is_set();  ///< The group's timeout is that of its messages too.
   std::atomic<std::uint64_t> collectives_{0};
-  std::atomic<std::uint64_t> splits_{0};
+
+  mutable std::mutex mutex_;  ///< Guards the rest. Taken with the GIL held, so nothing under it may ask for the GIL.
+  std::shared_ptr<Group> group_;
+  mutable std::optional<Endpoint> endpoint_;  ///< For the next `reconfigure`.
+  bool shut_down_ = false;
 };
 
 }  // namespace towline::pytorch

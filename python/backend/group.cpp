@@ -7,6 +7,17 @@
 #include "errors.hpp"
 
 namespace towline::pytorch {
+namespace {
+
+/// How long `abort` waits for the peers to agree on what has failed. That takes a round trip, unless one is silent.
+constexpr auto abort_patience = std::chrono::milliseconds(200);
+
+}  // namespace
+
+std::shared_ptr<Group> Group::open(const std::shared_ptr<World>& world, Place place, const std::string& title) {
+  Comm comm = world->comm().subgroup(place.world_ranks, place.name, title);
+  return std::make_shared<Group>(world, std::move(comm), std::move(place));
+}
 
 std::shared_ptr<World> Group::world() {
   if (inherited()) std::rethrow_exception(refusal());
@@ -15,18 +26,17 @@ std::shared_ptr<World> Group::world() {
   return world_;
 }
 
-std::shared_ptr<World> Group::take_world() {
+std::pair<std::shared_ptr<World>, World::Claim> Group::take_world() {
   const std::lock_guard lock(mutex_);
-  return std::exchange(world_, nullptr);
+  return {std::exchange(world_, nullptr), std::exchange(claim_, nullptr)};
 }
 
-Comm Group::open_channel(const std::string& name) {
+std::string Group::next_name(const std::string& kind, const std::string& purpose) {
+  const std::string first = c10::str(kind, " ", purpose);
   const std::lock_guard lock(mutex_);
-  std::uint64_t& uses = uses_[std::hash<std::string>()(name)];
+  const std::uint64_t use = ++uses_[std::hash<std::string>()(first)];
   // The prefix keeps users' names apart from our own, and from each other's later uses.
-  Comm channel = comm_.channel(uses == 0 ? "channel " + name : c10::str("channel#", uses + 1, " ", name));
-  ++uses;
-  return channel;
+  return use == 1 ? first : c10::str(kind, "#", use, " ", purpose);
 }
 
 std::shared_ptr<const Comm> Group::sparse_channel() {
@@ -37,6 +47,17 @@ std::shared_ptr<const Comm> Group::sparse_channel() {
     delete channel;
   });
   return sparse_;
+}
+
+void Group::abort() {
+  end(Ending::aborted);
+  if (inherited()) return;
+  std::unique_lock lock(mutex_);
+  if (ending_ != Ending::aborted || !claim_) return;
+  claim_.reset();
+  const std::shared_ptr<World> world = world_;
+  lock.unlock();
+  world->end_unclaimed_operations(abort_patience);
 }
 
 void Group::end(Ending ending) {
@@ -60,12 +81,20 @@ std::exception_ptr Group::refusal() const {
   }
   const Ending ending = ending_;
   if (ending == Ending::none) return nullptr;
+  if (ending == Ending::unconfigured) {
+    return dist_error(Errc::invalid_argument,
+                      "the process group was made with enable_reconfigure, and has no peers until reconfigure");
+  }
   const std::string group = c10::str("the process group on channel \"", comm_.name(), "\"");
   return ending == Ending::aborted ? dist_error(Errc::aborted, group + " was aborted")
                                    : dist_error(Errc::shutdown, group + " was destroyed");
 }
 
 std::exception_ptr Group::translate(const Error& error, bool receive) const {
+  if (error.code() == Errc::peer_lost && ending_ == Ending::aborted) {
+    return dist_error(Errc::aborted,
+                      c10::str("the process group was aborted (", message_of(error.code(), error.what()), ")"));
+  }
   if (error.code() != Errc::closed) return dist_error(error.code(), error.what());
   if (std::exception_ptr own = refusal()) return own;
   if (!receive) return dist_error(Errc::closed, error.what());
@@ -93,6 +122,11 @@ void Group::remove_failure_hook(std::int64_t id) {
   if (inherited()) return;
   const std::lock_guard lock(mutex_);
   failure_hooks_.erase(id);
+}
+
+void Group::copy_failure_hooks_to(Group& successor) {
+  const std::scoped_lock lock(mutex_, successor.mutex_);
+  successor.failure_hooks_ = failure_hooks_;
 }
 
 void Group::run_failure_hooks() {

@@ -10,12 +10,13 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
-#include <vector>
+#include <utility>
 
 #include <towline/comm.hpp>
 
 #include "hazards.hpp"
 #include "interpreter.hpp"
+#include "place.hpp"
 #include "world.hpp"
 
 namespace towline::pytorch {
@@ -24,29 +25,34 @@ namespace towline::pytorch {
 /// `Backend`. Every member is safe from any thread.
 class Group {
  public:
-  /// `comm` is a channel of `world`. `global_ranks` are the members' ranks in the default group.
-  Group(std::shared_ptr<World> world, Comm comm, std::vector<std::uint64_t> global_ranks)
-      : comm_(std::move(comm)), global_ranks_(std::move(global_ranks)), world_(std::move(world)) {}
+  /// `comm` is the channel of `world` that lies at `place`.
+  Group(std::shared_ptr<World> world, Comm comm, Place place)
+      : comm_(std::move(comm)), place_(std::move(place)), world_(std::move(world)), claim_(world_->claim()) {}
+  /// One that has yet to get its peers from `reconfigure`, and refuses every call.
+  explicit Group(Place place) : place_(std::move(place)), ending_(Ending::unconfigured) {}
+  /// Opens the channel at `place`, which reports call `title`.
+  static std::shared_ptr<Group> open(const std::shared_ptr<World>& world, Place place, const std::string& title);
 
   /// Whether this process has it from the one that forked it.
   [[nodiscard]] bool inherited() const { return origin_.inherited(); }
   /// For a new group to share. It throws if this one has let go of it.
   [[nodiscard]] std::shared_ptr<World> world();
-  /// Lets go of the world. Later calls return null.
-  [[nodiscard]] std::shared_ptr<World> take_world();
+  /// Lets go of the world. Later calls return nulls.
+  [[nodiscard]] std::pair<std::shared_ptr<World>, World::Claim> take_world();
 
   [[nodiscard]] const Comm& comm() const { return comm_; }
-  [[nodiscard]] const std::vector<std::uint64_t>& global_ranks() const { return global_ranks_; }
+  [[nodiscard]] const Place& place() const { return place_; }
   [[nodiscard]] Hazards& hazards() { return hazards_; }
-  /// A new channel of the same ranks. A closed name stays closed, so the nth use of a name meets the peers' nth.
-  [[nodiscard]] Comm open_channel(const std::string& name);
+  /// A name for a channel under this one. A closed name stays closed, so the nth for a purpose meets the peers' nth.
+  [[nodiscard]] std::string next_name(const std::string& kind, const std::string& purpose);
   /// The channel for the entries of sparse tensors. It closes once the group has ended and no operation holds it.
   [[nodiscard]] std::shared_ptr<const Comm> sparse_channel();
   /// The tag of the next sparse call's entries. A call that waits for its tensor sends them after later calls have.
   [[nodiscard]] int next_sparse_tag() { return static_cast<int>(sparse_calls_++ & 0x7fffffffU); }
 
   void destroy() { end(Ending::destroyed); }
-  void abort() { end(Ending::aborted); }
+  /// If no other group needs the world, its operations end soon whatever the peers do. Call it without the GIL.
+  void abort();
   /// What calls raise once it has ended, or in a forked child. Otherwise null.
   [[nodiscard]] std::exception_ptr refusal() const;
   /// An operation's error as the program sees it.
@@ -60,23 +66,25 @@ class Group {
   /// torch's flight recorder writes its dump from such a hook.
   void add_failure_hook(std::int64_t id, std::function<void()> hook);
   void remove_failure_hook(std::int64_t id);
+  void copy_failure_hooks_to(Group& successor);
   /// Call it without the GIL.
   void run_failure_hooks();
 
  private:
-  enum class Ending : std::uint8_t { none, destroyed, aborted };
+  enum class Ending : std::uint8_t { none, destroyed, aborted, unconfigured };
   void end(Ending ending);
 
   interpreter::Origin origin_;
   Comm comm_;
-  std::vector<std::uint64_t> global_ranks_;
+  Place place_;
   std::atomic<Ending> ending_{Ending::none};    ///< Publishes nothing.
   std::atomic<std::uint32_t> sparse_calls_{0};  ///< Publishes nothing.
   Hazards hazards_;
 
   std::mutex mutex_;                                     ///< Guards the rest.
-  std::unordered_map<std::size_t, std::uint64_t> uses_;  ///< By the hash of a channel's name.
+  std::unordered_map<std::size_t, std::uint64_t> uses_;  ///< By the hash of a kind and a purpose.
   std::shared_ptr<World> world_;
+  World::Claim claim_;  ///< Until it is aborted.
   std::shared_ptr<const Comm> sparse_;
   std::optional<Errc> failure_;
   std::map<std::int64_t, std::function<void()>> failure_hooks_;

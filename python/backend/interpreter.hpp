@@ -61,6 +61,9 @@ class WithoutGil {
   std::optional<pybind11::gil_scoped_release> released_;
 };
 
+/// How often a waiter looks up, for Ctrl-C.
+inline constexpr std::chrono::nanoseconds signal_interval = std::chrono::milliseconds(100);
+
 /// On the main thread, runs Python's signal handlers and throws what they raise. Call it without the GIL.
 void check_signals();
 

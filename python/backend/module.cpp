@@ -4,7 +4,6 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include <chrono>
-#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -73,32 +72,25 @@ auto all_pending() {
   return list;
 }
 
-/// It joins on another thread, so that Ctrl-C can interrupt the wait for a host that cannot be reached.
 std::shared_ptr<World> join_world(Endpoint& endpoint, const std::vector<std::string>& addresses, double seconds) {
-  Config config;
-  config.timeout = *Timeout(std::chrono::duration<double>(seconds)).value();
-  std::packaged_task<std::shared_ptr<World>()> joining([own = std::move(endpoint), addresses, config]() mutable {
-    return std::make_shared<World>(join(std::move(own), addresses, config));
-  });
-  std::future<std::shared_ptr<World>> joined = joining.get_future();
-  std::thread(std::move(joining)).detach();
-  while (joined.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) interpreter::check_signals();
-  interpreter::park_if_ending();
-  return joined.get();
+  return World::join(std::move(endpoint), addresses, std::chrono::duration<double>(seconds));
 }
 
-/// It lasts as long as the process, since every rank of the job would have to agree to start another.
+/// It lasts as long as the process, and this rank never gives it up, since every rank of the job would have to agree to
+/// start another.
 std::shared_ptr<World> mpi_world() {
   static const auto* const world = new std::shared_ptr(std::make_shared<World>(Runtime()));
+  [[maybe_unused]] static const auto* const claim = new World::Claim((*world)->claim());
   return *world;
 }
 
-/// `members` are ranks of `world`. Equal names are one channel, and `title` is what reports call it.
-c10::intrusive_ptr<Backend> make_backend(const std::shared_ptr<World>& world, const std::vector<std::uint64_t>& members,
-                                         const std::string& name, const std::string& title,
-                                         std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks) {
-  auto group = std::make_shared<Group>(world, world->comm().subgroup(members, name, title), std::move(global_ranks));
-  return c10::make_intrusive<Backend>(std::move(group), timeout);
+/// `members` are ranks of `world`. Equal names are one channel, and `title` is what reports call it. `default_ranks` is
+/// as in `Place`.
+c10::intrusive_ptr<Backend> make_backend(const std::shared_ptr<World>& world, Ranks members, std::string name,
+                                         const std::string& title, std::chrono::milliseconds timeout,
+                                         Ranks default_ranks) {
+  Place place{.name = std::move(name), .world_ranks = std::move(members), .default_ranks = std::move(default_ranks)};
+  return c10::make_intrusive<Backend>(Group::open(world, std::move(place), title), timeout);
 }
 
 Work& receive_in(c10d::Work& work) {
@@ -113,7 +105,7 @@ Work& receive_in(c10d::Work& work) {
 std::pair<std::uint64_t, at::Tensor> message_in(c10d::Work& work) {
   Work& receive = receive_in(work);
   receive.wait(kNoTimeout);
-  return {receive.operation().group().global_ranks()[receive.sourceRank()], receive.result().front()};
+  return {receive.operation().group().place().global_rank(receive.sourceRank()), receive.result().front()};
 }
 
 void define_worlds(py::module_& module) {
@@ -159,7 +151,11 @@ void define(py::module_& module) {
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init(&make_backend))
+      .def(py::init<int, int, std::chrono::milliseconds>())
       .def("channel", &Backend::channel)
+      .def("subgroup", &Backend::subgroup)
+      .def("survivors", &Backend::survivors)
+      .def("unique_name", &Backend::unique_name)
       .def("recv_message", &Backend::recv_message, ReleasesGil())
       // torch 2.11 offers it on NCCL's class alone.
       .def("get_error", &Backend::getError, ReleasesGil())

@@ -18,9 +18,6 @@
 namespace towline::pytorch {
 namespace {
 
-/// How often a waiter looks up, for Ctrl-C and for `abandon`.
-constexpr std::chrono::nanoseconds wait_slice = std::chrono::milliseconds(100);
-
 /// As opposed to the ways in which a program ends a group on purpose.
 bool is_fault(Errc code) { return code != Errc::closed && code != Errc::shutdown && code != Errc::cancelled; }
 
@@ -163,7 +160,7 @@ bool Operation::wait(std::chrono::nanoseconds limit) {
   const interpreter::WithoutGil released;
   const auto start = std::chrono::steady_clock::now();
   const auto left = [&] { return limit - (std::chrono::steady_clock::now() - start); };
-  while (!decided_ && !ended_.wait_for(std::min(left(), wait_slice)) && left().count() > 0) {
+  while (!decided_ && !ended_.wait_for(std::min(left(), interpreter::signal_interval)) && left().count() > 0) {
     interpreter::check_signals();
   }
   interpreter::park_if_ending();

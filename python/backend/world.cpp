@@ -89,6 +89,20 @@ class World::Life : public std::enable_shared_from_this<Life> {
   std::atomic<bool> ending_{false};  ///< Publishes nothing.
 };
 
+/// It joins on another thread, so that Ctrl-C can interrupt the wait for a host that cannot be reached.
+std::shared_ptr<World> World::join(Endpoint endpoint, const std::vector<std::string>& addresses, Timeout timeout) {
+  Config config;
+  config.timeout = timeout.value().value_or(config.timeout);
+  std::packaged_task<std::shared_ptr<World>()> joining([own = std::move(endpoint), addresses, config]() mutable {
+    return std::make_shared<World>(towline::join(std::move(own), addresses, config));
+  });
+  std::future<std::shared_ptr<World>> joined = joining.get_future();
+  std::thread(std::move(joining)).detach();
+  while (joined.wait_for(interpreter::signal_interval) != std::future_status::ready) interpreter::check_signals();
+  interpreter::park_if_ending();
+  return joined.get();
+}
+
 World::World(Runtime runtime) : life_(Life::begin(std::move(runtime))) {}
 
 World::~World() {
@@ -100,6 +114,17 @@ Comm World::comm() const { return life_->runtime().world(); }
 bool World::intact() const { return life_->runtime().lost().empty(); }
 
 std::shared_future<void> World::ended() const { return life_->ended(); }
+
+void World::end_unclaimed_operations(std::chrono::nanoseconds patience) const {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (claims_.use_count() == 1 && !life_->runtime().pending().empty()) {
+    if (std::chrono::steady_clock::now() >= deadline) {
+      detail::withdraw(life_->runtime(), "it aborted its last process group, and did not wait for a silent peer");
+      return;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
 
 Counters World::counters() {
   const Life::Census census = Life::census();

@@ -3,8 +3,10 @@
 #include <chrono>
 #include <future>
 #include <memory>
+#include <string>
 #include <vector>
 
+#include <towline/join.hpp>
 #include <towline/runtime.hpp>
 
 #include "interpreter.hpp"
@@ -17,6 +19,12 @@ namespace towline::pytorch {
 /// pool, and whoever lets go may hold the GIL, or be the pool.
 class World {
  public:
+  /// Whoever holds one may still communicate, so this rank stays in the world.
+  using Claim = std::shared_ptr<const void>;
+
+  /// Call it without the GIL. Signal handlers run meanwhile, and what they raise passes through.
+  static std::shared_ptr<World> join(Endpoint endpoint, const std::vector<std::string>& addresses, Timeout timeout);
+
   explicit World(Runtime runtime);
   World(const World&) = delete;
   World& operator=(const World&) = delete;
@@ -31,8 +39,13 @@ class World {
   [[nodiscard]] std::shared_future<void> ended() const;
   /// Whether this process has it from the one that forked it.
   [[nodiscard]] bool inherited() const { return origin_.inherited(); }
+  [[nodiscard]] Claim claim() const { return claims_; }
 
   // Call these without the GIL.
+
+  /// If nobody has a claim, sees that no operation is left pending. Those that still wait for a silent peer's word
+  /// after `patience` fail, as this rank gives itself up.
+  void end_unclaimed_operations(std::chrono::nanoseconds patience) const;
 
   /// The sums over this process's worlds, those that have ended included.
   [[nodiscard]] static Counters counters();
@@ -48,6 +61,7 @@ class World {
 
   interpreter::Origin origin_;
   std::shared_ptr<Life> life_;
+  const Claim claims_ = std::make_shared<char>();
 };
 
 }  // namespace towline::pytorch

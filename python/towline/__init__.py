@@ -30,6 +30,7 @@ __all__ = [
     "message",
     "pending",
     "recv_message",
+    "survivors",
     "wait_async",
     "with_timeout",
 ]
@@ -64,9 +65,20 @@ def channel(name: str, group: ProcessGroup | None = None) -> ProcessGroup:
     It is not a collective call: any thread of any rank may make it, at any time. Equal names give one group,
     until that is destroyed.
     """
-    from towline import _groups
+    from towline import _derived
 
-    return _groups.channel(name, group)
+    return _derived.channel(name, group)
+
+
+def survivors(group: ProcessGroup | None = None) -> ProcessGroup:
+    """Returns a new process group of the ranks of `group`, the default group if None, that are not lost.
+
+    All of them call it, and all get the same ranks, which keep their global ranks. One that dies too late to be left
+    out fails the new group: call it again on that. It needs no store.
+    """
+    from towline import _derived
+
+    return _derived.survivors(group)
 
 
 def recv_message(src: int | None = None, group: ProcessGroup | None = None, tag: int = 0) -> Message:
@@ -76,9 +88,12 @@ def recv_message(src: int | None = None, group: ProcessGroup | None = None, tag:
 
 def irecv_message(src: int | None = None, group: ProcessGroup | None = None, tag: int = 0) -> Work:
     """Starts `recv_message`. `message(work)` gives its result."""
-    from towline import _groups
+    from torch.distributed import get_group_rank
 
-    return _groups.irecv_message(src, group, tag)
+    from towline import _derived
+
+    group, backend = _derived.resolve(group, "recv_message")
+    return backend.recv_message(None if src is None else get_group_rank(group, src), tag)
 
 
 def message(work: Work) -> Message:

@@ -36,4 +36,4 @@ class ProcessGroupTowline(Backend):
         place = _worlds.find(store, rank, size, timeout, {})
         title = f"group {place.name[:6]}"
         place.log(title)
-        super().__init__(place.world, place.members, place.name, title, timeout, list(range(size)))
+        super().__init__(place.world, place.members, place.name, title, timeout, [])

@@ -41,11 +41,15 @@ class Place:
     is_new_world: bool = False
 
     def log(self, title: str) -> None:
-        text = f'the group "{title}" of {len(self.members)} ranks {self.reason}'
-        if os.environ.get("TOWLINE_LOG_LEVEL", "").strip().lower() in ("info", "debug"):
-            sys.stderr.write(f"[towline rank {self.world.rank}] info: {text}\n")
-        else:
-            logging.getLogger("towline").info("towline: %s", text)
+        log_choice(self.world.rank, title, len(self.members), self.reason)
+
+
+def log_choice(rank: int, title: str, size: int, reason: str) -> None:
+    text = f'the group "{title}" of {size} ranks {reason}'
+    if os.environ.get("TOWLINE_LOG_LEVEL", "").strip().lower() in ("info", "debug"):
+        sys.stderr.write(f"[towline rank {rank}] info: {text}\n")
+    else:
+        logging.getLogger("towline").info("towline: %s", text)
 
 
 def find(store: dist.Store, rank: int, size: int, timeout: timedelta, joined: Mapping[str, World]) -> Place:
