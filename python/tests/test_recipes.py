@@ -58,5 +58,15 @@ def test_workers_that_are_ranks_already_stay_so() -> None:
     assert results(run(command)) == [(rank, "towline", "6.0") for rank in "01"]
 
 
+@pytest.mark.slow
+def test_torchft_outlives_a_killed_replica_and_heals_its_replacement() -> None:
+    output = run([sys.executable, HERE / "programs/replicas.py"], seconds=240)
+    assert sorted(re.findall(r"replica (\d) saw towline peer_lost", output)) == ["1", "2"]
+    ends = sorted(re.findall(r"replica (\d) ended at (step \d+ with sum \S+) and loss (\S+)", output))
+    assert [number for number, _, _ in ends] == ["1", "2", "3"]
+    assert len({state for _, state, _ in ends}) == 1
+    assert all(float(loss) < 1e-3 for _, _, loss in ends)
+
+
 def test_an_exception_ends_a_job_that_mpi4py_started() -> None:
     assert "rank 1 gives up" in run([*mpirun(2), EARLY], succeeds=False, seconds=60)
