@@ -21,6 +21,8 @@ HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 Command = list[str | Path]
 Variables = dict[str, Any]
+DATASET = Path(os.environ.get("DATASET_DIR", "/usr/share/datasets/fashion-mnist"))
+has_dataset = pytest.mark.skipif(not DATASET.exists(), reason="needs Fashion-MNIST")
 has_slurm = pytest.mark.skipif(
     os.geteuid() != 0 or not shutil.which("slurmd", path="/usr/sbin"), reason="needs root and Slurm"
 )

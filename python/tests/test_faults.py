@@ -2,8 +2,11 @@
 
 import os
 import random
+import re
+import runpy
 import signal
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +15,10 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch._dynamo  # DDP needs it, and each fork would take seconds to import it.
 import torch.distributed as dist
 from forks import TIMEOUT, descriptors, eventually, fork, init, shared_segments, store_in, succeed, threads, total
+from jobs import DATASET, ROOT, free_port, has_dataset
 from torch.nn.parallel import DistributedDataParallel
 
 import towline
@@ -125,6 +130,25 @@ def test_survivors_of_kills_at_any_moment_have_applied_the_same_steps(tmp_path: 
         assert store.compare_set("applied", "", str(applied)).decode() == str(applied)
 
     assert fork(5, work) == [KILLED * (rank in victims) for rank in range(5)]
+
+
+@has_dataset
+def test_the_example_outlives_the_rank_that_hosts_the_store(capfd) -> None:
+    example = ROOT / "examples/pytorch/outlive_a_rank.py"
+    port = free_port()
+
+    def work(rank: int) -> None:
+        torch.set_num_threads(1)
+        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=port, WORLD_SIZE="4", RANK=str(rank))
+        sys.path.insert(0, str(example.parent))
+        sys.argv[1:] = ["--data", str(DATASET), "--steps", "200"]
+        runpy.run_path(str(example), run_name="__main__")
+
+    assert fork(4, work) == [KILLED, 0, 0, 0]
+    output = capfd.readouterr().out
+    assert len(re.findall(r"paused for \d+ ms at step 10[01], with ranks \[1, 2, 3\] left", output)) == 3
+    ends = re.findall(r"test accuracy ([\d.]+)%, and weights that sum to (\S+)", output)
+    assert len(ends) == 3 and len(set(ends)) == 1 and float(ends[0][0]) > 75
 
 
 @pytest.mark.parametrize("flags", [0, 1], ids=["destroying", "aborting"])

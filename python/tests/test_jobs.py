@@ -10,10 +10,9 @@ from typing import Any
 
 import pytest
 import torch
-from jobs import HERE, ROOT, Command, Variables, free_port, has_slurm, mpirun, run, torchrun
+from jobs import DATASET, HERE, ROOT, Command, Variables, free_port, has_dataset, has_slurm, mpirun, run, torchrun
 
 WORKER = HERE / "programs" / "worker.py"
-DATASET = Path(os.environ.get("DATASET_DIR", "/usr/share/datasets/fashion-mnist"))
 PROGRAMS = Path(sys.executable).parent
 REAL_GPU = torch.cuda.is_available() or os.environ.get("TEST_REQUIRE_GPU") == "1"
 CPU_CALLS = "collectives order work threads mistakes timeouts endings worlds messages tools manual"
@@ -198,7 +197,7 @@ def test_srun() -> None:
     )
 
 
-@pytest.mark.skipif(not DATASET.exists(), reason="needs Fashion-MNIST")
+@has_dataset
 def test_the_example_learns_and_its_listener_hears() -> None:
     output = run([*mpirun(2), ROOT / "examples/pytorch/fashion_mnist.py", "--data", DATASET, "--steps", "200"])
     assert "from rank 1: step 200" in output
@@ -231,6 +230,11 @@ def test_the_example_sends_weights_to_a_second_job(launcher) -> None:
 def test_the_start_up_benchmark_reports_both_backends() -> None:
     output = run([sys.executable, ROOT / "python/bench/start_up.py", "--rounds", "1"])
     assert re.search(r"towline +\d+ .*\ngloo +\d+ ", output)
+
+
+def test_the_recovery_benchmark_reports_both_backends() -> None:
+    output = run([sys.executable, ROOT / "python/bench/recovery.py", "--ranks", "2", "--rounds", "1"])
+    assert re.search(r"(?s)towline.survivors +\d+ .*\ngloo +destroy, and init again +\d+ ", output)
 
 
 def test_the_flight_recorder_shows_a_hang(tmp_path: Path) -> None:
