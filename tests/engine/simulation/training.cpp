@@ -36,6 +36,19 @@ class Trainer {
   [[nodiscard]] bool is_committing() const { return stage_ == Stage::committing; }
   [[nodiscard]] const Channel& team() const { return *team_; }
 
+  /// Gives this rank up, as PyTorch's abort does beside a silent peer.
+  void withdraw() {
+    Request* request = Request::make(Kind::withdraw);
+    const detail::Reference future(request);
+    request->channel = &channels_.front();
+    if (node_.inbox.push(*request)) {
+      ++node_.queued;
+    } else {
+      request->release();
+    }
+    node_.nudge({});
+  }
+
   std::vector<Step> applied;
   std::string error;  ///< Why it gave up.
 
@@ -160,6 +173,8 @@ int train_through_faults(std::uint64_t seed, LogLevel log_level) {
   const Time horizon = random.among<Time>({500us, 1500us, 4ms});
   plant_breakages(world, faults, horizon);
   if (faults.halt) world.after(random.delay(horizon), [&] { world.nodes[random.below(size)].frozen_until = 60s; });
+  const bool withdrawal = random.percent(10);
+  if (withdrawal) world.after(random.delay(horizon), [&] { trainers[random.below(size)].withdraw(); });
   world.run_to_end();
 
   // A death on another host has no proof unless a survivor was connected to that rank, and it then counts as a silence.
@@ -172,7 +187,8 @@ int train_through_faults(std::uint64_t seed, LogLevel log_level) {
     if (log_level != LogLevel::off)
       fmt::print("rank {}: {} steps{} {}\n", rank, trainer.applied.size(), world.nodes[rank].killed() ? ", killed" : "",
                  trainer.error);
-    const bool must_finish = !world.nodes[rank].killed() && !faults.broken_link && !faults.halt && has_quorum;
+    const bool only_deaths = !faults.broken_link && !faults.halt && !withdrawal;
+    const bool must_finish = !world.nodes[rank].killed() && only_deaths && has_quorum;
     insist(trainer.finished() || !must_finish, "a survivor gave up: " + trainer.error);
     insist(faults.halt || trainer.error.find("timed out") == std::string::npos, "a survivor hung: " + trainer.error);
     if (!trainer.finished()) continue;
