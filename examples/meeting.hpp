@@ -23,7 +23,8 @@ inline towline::Runtime meet_in(const std::filesystem::path& folder, int rank, i
   towline::Endpoint endpoint;
   // It is renamed, so that nobody reads half of it.
   const std::filesystem::path draft = file_of(rank).concat(".draft");
-  if (!(std::ofstream(draft) << endpoint.address() << std::endl)) throw std::runtime_error("cannot write " + draft.string());
+  if (!(std::ofstream(draft) << endpoint.address() << std::endl))
+    throw std::runtime_error("cannot write " + draft.string());
   std::filesystem::rename(draft, file_of(rank));
 
   const auto deadline = std::chrono::steady_clock::now() + 60s;

@@ -52,7 +52,7 @@ class alignas(64) EngineLock {
   /// Says that a caller has the engine at this moment.
   void note_caller(Time now) { caller_seen_.store(now, std::memory_order_relaxed); }
 
-  const Origin origin;
+  const Origin origin{};
 
  private:
   std::mutex mutex_;

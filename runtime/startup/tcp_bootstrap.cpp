@@ -59,13 +59,14 @@ void TcpBootstrap::all_gather(std::span<const std::byte> mine, std::span<std::by
   std::memcpy(entries.data(), &owner, sizeof owner);
   std::ranges::copy(mine, &entries[sizeof owner]);
 
-  const auto children = std::ranges::subrange(relatives_.begin() + (rank > 0 ? 1 : 0), relatives_.end());
-  for (Relative& child : children) std::ranges::copy(await_values(child), std::back_inserter(entries));
+  const auto first_child = relatives_.begin() + (rank > 0 ? 1 : 0);
+  for (auto child = first_child; child != relatives_.end(); ++child)
+    std::ranges::copy(await_values(*child), std::back_inserter(entries));
   if (rank > 0) {
     send(relatives_.front(), FrameKind::packet, std::move(entries));
     entries = await_values(relatives_.front());
   }
-  for (Relative& child : children) send(child, FrameKind::packet, entries);
+  for (auto child = first_child; child != relatives_.end(); ++child) send(*child, FrameKind::packet, entries);
   while (!all_sent()) step();
 
   for (int index = 0; index < size; ++index) {

@@ -311,7 +311,8 @@ TEST_CASE("a future that loses race after race holds no memory for them", "[long
     return mallinfo2().uordblks;
   };
   const std::size_t before = heap_after(500);
-  REQUIRE(heap_after(4000) < before + 150'000);  // A race that was kept would take about 100 bytes.
+  // A race that was kept would take about 100 bytes. The threads' caches of free blocks swing by up to 200 KB.
+  REQUIRE(heap_after(20'000) < before + 500'000);
   stop.open();
   REQUIRE(patient.get() == 0);
 }

@@ -41,7 +41,8 @@ void follow_guide(const towline::Comm& world) {
   const towline::Future<void> forwarded = sum_and_forward(world, whole, share);
   for (int sender = 0; world.rank() == 0 && sender < world.size(); ++sender) {
     require(world.recv_message(sender, {.tag = 1}).get().data.size() == 4, "the text comes");
-    require(world.recv_vector<float>(sender, {.tag = 2}).get().data.back() == static_cast<float>(sender), "the weights come");
+    require(world.recv_vector<float>(sender, {.tag = 2}).get().data.back() == static_cast<float>(sender),
+            "the weights come");
     const Floats archived = world.channel("archive").recv_vector<float>(sender).get().data;
     require(archived == Floats(world.size(), static_cast<float>(world.size())), "the sum is forwarded");
   }
@@ -90,7 +91,8 @@ void retry(const towline::Comm& world) {
     sum_step(world, generation, mine, sum, patience);
     require(sum.back() == static_cast<float>(step * world.size()), "the ranks sum the same step");
   }
-  require(world.all_reduce_value(generation, towline::Op::max).get() == generation, "the ranks count the same failures");
+  require(world.all_reduce_value(generation, towline::Op::max).get() == generation,
+          "the ranks count the same failures");
   require(generation > 0, "some timeouts fire");
 }
 
@@ -98,7 +100,8 @@ void listen_until_shutdown(towline::Runtime& runtime) {
   constexpr int messages = 2000;
   const towline::Comm control = runtime.world().channel("control");
   std::thread listener(listen, control);
-  for (int i = 0; i < messages; ++i) control.send(std::array{i}, (control.rank() + 1) % control.size(), {.tag = i}).get();
+  for (int i = 0; i < messages; ++i)
+    control.send(std::array{i}, (control.rank() + 1) % control.size(), {.tag = i}).get();
   runtime.world().barrier().get();
   runtime.shutdown();
   listener.join();

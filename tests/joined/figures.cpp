@@ -57,11 +57,12 @@ TEST_CASE("the time in which 64 processes join", "[.join-time]") {
     const Clock::time_point start = Clock::now();
     for (int rank = 0; rank < size; ++rank) {
       ranks.emplace_back([&] {
-        const Runtime runtime = towline::join(std::move(places.endpoints[rank]), places.addresses, settings(shared_memory));
+        const Runtime runtime =
+            towline::join(std::move(places.endpoints[rank]), places.addresses, settings(shared_memory));
         runtime.world().barrier().get();
         if (rank != 0) return;
-        std::fprintf(stderr, "%d ranks were forked, joined and met in a barrier in %.0f ms, with shared memory %s\n", size,
-                     Milliseconds(Clock::now() - start).count(), shared_memory ? "on" : "off");
+        std::fprintf(stderr, "%d ranks were forked, joined and met in a barrier in %.0f ms, with shared memory %s\n",
+                     size, Milliseconds(Clock::now() - start).count(), shared_memory ? "on" : "off");
       });
     }
     for (Child& rank : ranks) REQUIRE(rank.succeeded());

@@ -9,7 +9,9 @@
 namespace {
 
 /// Small whole numbers, so that every sum is exact.
-float gradient_of(int rank, int step, std::size_t index) { return static_cast<float>((rank + 1) * (step % 7 + index % 5 + 1)); }
+float gradient_of(int rank, int step, std::size_t index) {
+  return static_cast<float>((rank + 1) * (step % 7 + index % 5 + 1));
+}
 
 /// The tests run unoptimised, so a large gradient is written and checked at one place in each page.
 constexpr std::size_t stride = 1021;
