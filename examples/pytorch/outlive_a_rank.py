@@ -42,6 +42,7 @@ def say(text: str) -> None:
 def train(network: nn.Module, images: Tensor, labels: Tensor, options: argparse.Namespace) -> None:
     optimizer = torch.optim.SGD(network.parameters(), lr=0.05, momentum=0.9)
     team = dist.new_group()
+    assert isinstance(team, dist.ProcessGroup)
     model = None
     team_size = team.size()
     last_step_at = time.perf_counter()

@@ -120,7 +120,8 @@ def pause_seconds(way: Way, victim: int, options: argparse.Namespace) -> float:
         for each in ranks:
             each.start()
         # After the forks, since it starts a thread.
-        store = dist.TCPStore(*address, is_master=True, timeout=STORE_TIMEOUT, master_listen_fd=listener.detach())
+        host, port = address
+        store = dist.TCPStore(host, port, is_master=True, timeout=STORE_TIMEOUT, master_listen_fd=listener.detach())
     try:
         store.set("victim", str(victim))
         store.wait([f"summing {each}" for each in range(options.ranks)])

@@ -11,6 +11,12 @@ import torch.distributed as dist
 import towline
 
 
+@pytest.fixture(autouse=True)
+def uncounted_groups(monkeypatch) -> None:
+    """torch counts a refused group too, and later tests' forks would name their groups by that count."""
+    monkeypatch.setattr(dist.distributed_c10d, "_group_count", 0)
+
+
 def test_without_a_launcher_the_error_gives_the_launch_lines() -> None:
     with pytest.raises(dist.DistBackendError, match=r"(?s)mpirun -n N.*srun --mpi=pmix.*torchrun"):
         dist.init_process_group("towline")

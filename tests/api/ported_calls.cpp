@@ -1,6 +1,7 @@
 // The calls that a program from MPI looks for: out of place, by value, prefixes, typed messages and splits.
 
 #include <array>
+#include <cmath>
 #include <limits>
 #include <numeric>
 #include <random>
@@ -140,7 +141,7 @@ TEST_CASE("an exclusive scan gives rank 0 the identity") {
   require_identities<bool>(job.world, false, true);
   require_identities<std::int8_t>(job.world, -128, 127);
   require_identities<std::uint64_t>(job.world, 0, UINT64_MAX);
-  require_identities<double>(job.world, -infinity, infinity);
+  require_identities<double>(job.world, -HUGE_VAL, HUGE_VAL);
   require_identities<towline::float16>(job.world, -infinity, infinity);
   std::array<std::uint16_t, 1> bits{0x0ff0};
   job.world.exclusive_scan(bits, Op::bit_and).get();

@@ -60,7 +60,7 @@ TEST_CASE("an address works as files and shells give it back") {
   const auto errors = join_changed(4, [](int rank, std::vector<std::string>& list, Config&) {
     const std::array<std::pair<const char*, const char*>, 4> forms{
         {{"", "\n"}, {"", "\r\n"}, {"\xef\xbb\xbf", "\r\n"}, {" \t", " "}}};
-    for (std::string& address : list) address = forms.at(rank).first + address + forms.at(rank).second;
+    for (std::string& address : list) address.insert(0, forms.at(rank).first).append(forms.at(rank).second);
   });
   REQUIRE(std::ranges::none_of(errors, &std::optional<Error>::has_value));
 }
