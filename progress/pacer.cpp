@@ -65,10 +65,12 @@ void Pacer::wait(const Activity& engine, const Moments& moments, std::unique_loc
     return yielder_.yield(now);
   }
   const std::optional<Time> quiet = sleeper_.quiet_for();
-  if (!engine.until_alarm || transport_.polls_mpi())
-    return sleep(std::min(time_to_poll(engine, idle, beside_compute), quiet.value_or(never)), lock);
+  const Time nap = std::min(time_to_poll(engine, idle, beside_compute), quiet.value_or(never));
+  // A socket would wake the thread for each segment, where a nap lets it take several chunks at once.
+  if (beside_compute && !transport_.all_local()) return sleep(deaf_sleeper_, nap, lock);
+  if (!engine.until_alarm || transport_.polls_mpi()) return sleep(sleeper_, nap, lock);
   const bool has_no_timer = !engine.busy && *engine.until_alarm == never && quiet == never;
-  sleep(has_no_timer ? never : std::min({*engine.until_alarm, quiet.value_or(never), longest_sleep}), lock);
+  sleep(sleeper_, has_no_timer ? never : std::min({*engine.until_alarm, quiet.value_or(never), longest_sleep}), lock);
 }
 
 Time Pacer::time_to_poll(const Activity& engine, Time idle, bool beside_compute) const {
@@ -84,16 +86,16 @@ Time Pacer::time_to_poll(const Activity& engine, Time idle, bool beside_compute)
 }
 
 /// A yield tells of compute only once the core is lost, so it is also told by the CPU time that passes during a sleep.
-void Pacer::sleep(Time span, std::unique_lock<EngineLock>& lock) {
-  sleeper_.mark_doorbell();
+void Pacer::sleep(Sleeper& sleeper, Time span, std::unique_lock<EngineLock>& lock) {
+  sleeper.mark_doorbell();
   const bool has_news = inbox_.has_news() || transport_.has_news() || desk_.has_question();
   lock.unlock();
   if (has_news) return;
   if (const std::uint64_t news = gate_news.load(); std::exchange(gate_news_, news) != news) return;
-  if (!shares_only_core_) return sleeper_.sleep(span);
+  if (!shares_only_core_) return sleeper.sleep(span);
   const Time start = steady_now();
   const Time used = cpu_time(CLOCK_PROCESS_CPUTIME_ID);
-  sleeper_.sleep(span);
+  sleeper.sleep(span);
   const Time slept = steady_now() - start;
   // A thread that wakes us at once is submitting, and a yield lets it queue more for the price of one switch.
   computing_ = slept > keep_core && cpu_time(CLOCK_PROCESS_CPUTIME_ID) - used > slept * 3 / 4;

@@ -26,12 +26,13 @@ class Pacer {
 
  private:
   [[nodiscard]] Time time_to_poll(const Activity& engine, Time idle, bool beside_compute) const;
-  void sleep(Time span, std::unique_lock<EngineLock>& lock);
+  void sleep(Sleeper& sleeper, Time span, std::unique_lock<EngineLock>& lock);
 
   const Config& config_;
   Inbox& inbox_;
   shm::ShmTransport& transport_;
   Sleeper& sleeper_;
+  Sleeper deaf_sleeper_;  ///< Hears only the doorbell.
   const StatusDesk& desk_;
   const Time keep_core_for_waiter_;
   bool shares_only_core_;
