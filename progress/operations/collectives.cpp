@@ -132,9 +132,9 @@ void Collectives::handle(int peer, const wire::CollectiveMessage& message) {
   for (Transfer& transfer : run.transfers) {
     if (transfer.peer != peer || !transfer.open || transfer.outgoing || transfer.held != nullptr) continue;
     if (!fits(transfer, body)) return held_messages_.repay(peer, body);
-    return receiver_.start(transfer, peer, body);
+    return receiver_.start(transfer, peer, body, wire::Address());
   }
-  HeldMessage& held = held_messages_.hold(peer, body);
+  HeldMessage& held = held_messages_.hold(peer, body, wire::Address());
   held.links[0].held = &held;
   run.early.push_back(held.links[0]);
 }

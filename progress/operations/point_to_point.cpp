@@ -52,7 +52,7 @@ void PointToPoint::handle(int peer, const wire::Message& message) {
       oldest->bucket->unexpected.empty() && lifecycle_.match(*oldest)) {
     oldest->post_hook.unlink();
     if (!accept(*oldest, peer, address, body)) return held_messages_.repay(peer, body);
-    return receiver_.start(oldest->transfer, peer, body);
+    return receiver_.start(oldest->transfer, peer, body, address);
   }
   keep(channel, held_messages_.hold(peer, body, address));
   pair_all();

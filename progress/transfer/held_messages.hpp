@@ -13,8 +13,8 @@ class HeldMessages {
  public:
   HeldMessages(Context& context, Credit& credit) : context_(context), credit_(credit), by_id_(&context.memory) {}
 
-  /// Copies the message out of its packet.
-  HeldMessage& hold(int peer, const wire::Body& body, const wire::Address& address = {}) {
+  /// Copies the message out of its packet. A collective's has an empty address.
+  HeldMessage& hold(int peer, const wire::Body& body, const wire::Address& address) {
     void* memory = context_.memory.allocate(sizeof(HeldMessage) + body.payload.size());
     HeldMessage& held = *new (memory) HeldMessage{.body = body, .address = address, .peer = peer, .serial = ++serial_};
     auto* payload = reinterpret_cast<std::byte*>(&held + 1);

@@ -6,9 +6,9 @@ namespace towline {
 
 static std::size_t cost_of_fetch(const Transfer& transfer) { return transfer.bytes + Credit::record_bytes; }
 
-void Receiver::start(Transfer& transfer, int peer, const wire::Body& body) {
+void Receiver::start(Transfer& transfer, int peer, const wire::Body& body, const wire::Address& address) {
   transfer.route = receiving_route(transfer, context_.config, &body);
-  if (transfer.route != Route::eager) return start(transfer, held_messages_.hold(peer, body));
+  if (transfer.route != Route::eager) return start(transfer, held_messages_.hold(peer, body, address));
   Request& request = *transfer.request;
   if (is_collective(request.kind())) {
     lifecycle_.start_moving(request);

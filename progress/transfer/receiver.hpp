@@ -16,8 +16,8 @@ class Receiver : Foundation {
     for (int peer = 0; peer < context_.size; ++peer) fetches_.emplace_back(&context_.memory);
   }
 
-  /// Gives the transfer a message that is still in its packet.
-  void start(Transfer& transfer, int peer, const wire::Body& body);
+  /// Gives the transfer a message that is still in its packet. If the receive fails, the address finds it another.
+  void start(Transfer& transfer, int peer, const wire::Body& body, const wire::Address& address);
   /// Gives the transfer a message that was held.
   void start(Transfer& transfer, HeldMessage& held);
   /// Goes on with a local copy, or with a message if both ends are now ready.

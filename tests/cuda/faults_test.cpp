@@ -114,6 +114,29 @@ TEST_CASE("a driver error in a send reaches its receiver", "[.][faults]") { swee
 
 TEST_CASE("a driver error in a receive leaves no sender waiting", "[.][faults]") { sweep(Role::receives); }
 
+TEST_CASE("a small message whose copy to the GPU fails goes to the next receive, as it was sent", "[.][faults]") {
+  const WarmJob job({.log_level = towline::LogLevel::off});
+  const towline::Comm channel = job.world.channel("given back");
+  const Array on_device(Memory::device, pattern(job.rank, 5));
+  const Array on_host(Memory::pageable, pattern(job.rank, 5));
+  Future<towline::Status> failing;
+  if (job.rank == 0) {
+    failing = channel.recv(on_device.all(), job.previous, {.tag = 7});
+    // The message is to find a receive that is past its gate.
+    while (job.runtime.pending().front().state == "gated") std::this_thread::sleep_for(1ms);
+    DRIVER(simulator_fail_call)(GPU_SYMBOL(cuMemcpyAsync), 1, CUDA_ERROR_OUT_OF_MEMORY);
+  }
+  job.world.barrier().get();
+  if (job.next == 0) channel.send(on_host.all(), 0, {.tag = 7}).get();
+  if (job.rank == 0) {
+    expect_error(Errc::cuda, [&] { failing.get(); }, {gpu::message_of(CUDA_ERROR_OUT_OF_MEMORY)});
+    DRIVER(simulator_heal)();
+    const towline::Status status = channel.recv(on_host.all(), job.previous, {.tag = 7, .timeout = 10s}).get();
+    REQUIRE(status.source == job.previous);
+  }
+  REQUIRE_VALUES(on_host, pattern(job.rank == 0 ? job.previous : job.rank, 5));
+}
+
 TEST_CASE("a kernel that faults fails the operations gated on it, and later ones, on every rank", "[.][faults]") {
   const gpu::Use use;
   const Job job;

@@ -138,7 +138,8 @@ std::map<std::size_t, Sent> pair_up(const Program& program) {
       insist(std::exchange(sent->second.taker, &receive) == nullptr, "a message came twice");
       const Operation& send = *sent->second.send;
       insist(can_match(receive, send) && receive.status.source == send.member && receive.status.tag == send.tag,
-             "a wrong match");
+             fmt::format("a wrong match: item {} of rank {} got item {}, from rank {} with tag {}", receive.item,
+                         receive.member, send.item, receive.status.source, receive.status.tag));
       if (receive.failure) continue;
       insist(receive.result.size() == (receive.kind == Kind::recv ? receive.out_count : send.in_count), "a wrong size");
       // A receive that lost its sender may hold a part of that message beyond the end of this one.

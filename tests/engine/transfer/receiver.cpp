@@ -21,7 +21,7 @@ TEST_CASE("a receiver fetches a window at a time, and its channels take turns") 
     receive.transfer.to = {data.data()};
     receive.transfer.bytes = data.size();
     parts.lifecycle.open(receive.transfer);
-    receiver.start(receive.transfer, 1, {.offer = Offer::host, .bytes = data.size(), .id = id});
+    receiver.start(receive.transfer, 1, {.offer = Offer::host, .bytes = data.size(), .id = id}, {});
   }
 
   const std::vector<std::byte> payload(1000);
@@ -44,7 +44,7 @@ TEST_CASE("a held message repays its credit once, whether or not that was repaid
     Credit credit(parts.context, parts.outbox);
     HeldMessages held(parts.context, credit);
     const std::byte payload{7};
-    HeldMessage& message = held.hold(1, {.credit = 257, .bytes = 1, .payload = {&payload, 1}});
+    HeldMessage& message = held.hold(1, {.credit = 257, .bytes = 1, .payload = {&payload, 1}}, {});
     if (early) held.repay_early(message);
     held.drop(message);
 
