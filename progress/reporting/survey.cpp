@@ -103,11 +103,7 @@ void Survey::ask(Done done) {
   auto& query = queries_.open(0, std::vector<Reply>(context_.size));
   query.state[context_.rank] = {Standing::running, packed_snapshot()};
   for (int peer = 0; peer < context_.size; ++peer) {
-    if (peers_.has_parted(peer)) {
-      query.state[peer] = {Standing::running, packed_snapshot_of_leaver(peers_.unwinding.contains(peer))};
-    } else if (peer != context_.rank) {
-      queries_.ask(query, peer, wire::SnapshotQuestion{});
-    }
+    if (peer != context_.rank && !peers_.has_parted(peer)) queries_.ask(query, peer, wire::SnapshotQuestion{});
   }
 }
 
@@ -132,6 +128,10 @@ void Survey::conclude() {
   // At the very end of shutdown this rank can ask no more, so silence means nothing.
   for (const int peer : query.awaited)
     replies[peer].standing = outbox_.closed() ? Standing::unasked : standing_without_answer(peers_, peer, query.asked);
+  for (int peer = 0; peer < context_.size; ++peer) {
+    if (peer != context_.rank && peers_.has_parted(peer))
+      replies[peer] = {Standing::running, packed_snapshot_of_leaver(peers_.unwinding.contains(peer))};
+  }
   queries_.close(0);
   for (const Done& done : std::exchange(askers_, {})) done(replies);
 }
