@@ -102,6 +102,9 @@ void ProgressThread::loop(Driver& driver, Lock& lock, const std::function<bool()
       driver.last_work = steady_now();
       lock.unlock();
       if (hands_over) pacer.hand_over();
+    } else if (done()) {
+      // The turn that ends the engine may count as idle, and nothing would wake the thread from a sleep after it.
+      break;
     } else {
       pacer.wait(engine.activity(), {.now = now, .last_work = driver.last_work, .last_caller = driver.last_caller},
                  lock);
