@@ -1,6 +1,7 @@
 #include "progress/request/report.hpp"
 
 #include "progress/base/hash.hpp"
+#include "progress/base/rank_runs.hpp"
 
 namespace towline {
 namespace {
@@ -30,16 +31,9 @@ std::string list_of_ranks(const Channel& channel, int world_size) {
   constexpr int most_runs = 16;
   const std::vector<int>& ranks = *channel.members;
   if (channel.size() == world_size && std::ranges::is_sorted(ranks)) return {};
-  std::string text = "world ranks";
-  for (std::size_t first = 0, last = 0, runs = 0; first < ranks.size(); first = ++last) {
-    // The hash keeps two long lists from reading the same.
-    if (++runs > most_runs)
-      return text + fmt::format(" and {} more (list {:x})", ranks.size() - first, mix_all(0, ranks) >> 40);
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    text +=
-        fmt::format("{} {}{}", first > 0 ? "," : "", ranks[first], last > first ? fmt::format("-{}", ranks[last]) : "");
-  }
-  return text;
+  const RankRuns runs = runs_of(ranks, most_runs);
+  // The hash keeps two long lists from reading the same.
+  return "world ranks " + runs.text + (runs.is_cut ? fmt::format(" (list {:x})", mix_all(0, ranks) >> 40) : "");
 }
 
 std::string title(const Request& request) {

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <set>
 
+#include "progress/base/rank_runs.hpp"
+
 namespace towline {
 namespace {
 
@@ -316,16 +318,7 @@ std::string subject(std::span<const int> ranks, std::span<const ProcessId> proce
 std::string ranks_in_words(std::span<const int> ranks, std::span<const ProcessId> processes) {
   constexpr int most_runs = 6;
   if (ranks.size() == 1) return fmt::format("rank {}{}", ranks[0], whereabouts(processes, ranks[0]));
-  std::string text = "ranks ";
-  for (std::size_t first = 0, last = 0, runs = 0; first < ranks.size(); first = ++last) {
-    if (++runs > most_runs) {
-      text += fmt::format(" and {} more", ranks.size() - first);
-      break;
-    }
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    text +=
-        fmt::format("{}{}{}", first > 0 ? ", " : "", ranks[first], last > first ? fmt::format("-{}", ranks[last]) : "");
-  }
+  std::string text = "ranks " + runs_of(ranks, most_runs).text;
   std::set<std::string_view> hosts;
   for (const int rank : ranks) hosts.insert(processes[rank].host);
   if (hosts.contains("")) return text;
