@@ -11,6 +11,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+import towline
+
 FORK = multiprocessing.get_context("fork")
 TIMEOUT = timedelta(seconds=30)
 
@@ -42,6 +44,10 @@ def store_in(folder: Path, name: str = "store") -> dist.Store:
 
 def init(store: dist.Store, rank: int, size: int, backend: str = "towline", timeout: timedelta = TIMEOUT) -> None:
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+
+
+def standalone(store: dist.Store, rank: int, size: int, timeout: timedelta = TIMEOUT) -> Any:
+    return towline.ProcessGroupTowline(store, rank, size, timeout)
 
 
 def total(value: float = 1, group: Any = None) -> float:
