@@ -17,6 +17,9 @@ bench=${BENCH:-$(PATH=${SLURM_SUBMIT_DIR:-.}/build/bin:$PATH command -v towline-
   exit 1
 }
 
+# The default fence may let a node leave MPI_Init early, which can crash Open MPI: see docs/slurm.md.
+export SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring}
+
 # Some versions of srun do not inherit --cpus-per-task from sbatch.
 bench() {
   srun --mpi="${SLURM_MPI_TYPE:-pmix}" --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit "$bench" "$@"
