@@ -25,6 +25,7 @@ bool Engine::turn() {
   if (!shutdown_.over()) liveness_.poll();
   deliver_faults();
   worked |= closing_.poll();
+  termination_.poll();
   if (departure_.poll()) review_partings();
   if (shutdown_.is_due()) shutdown_.poll(has_disputes());
   worked |= advance_woken();

@@ -58,7 +58,8 @@ class Engine {
   [[nodiscard]] Activity activity() const;
   /// When a timer next needs a turn.
   [[nodiscard]] Time next_alarm() const {
-    return std::min(watchdog_.next_alarm(), shutdown_.over() ? never : liveness_.next_alarm());
+    if (shutdown_.over()) return watchdog_.next_alarm();
+    return std::min({watchdog_.next_alarm(), liveness_.next_alarm(), termination_.next_alarm()});
   }
   [[nodiscard]] EngineStatus status() const {
     return {.context = context_,

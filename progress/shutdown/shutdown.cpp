@@ -117,7 +117,7 @@ void Shutdown::poll(bool disputes_pending) {
   if (ending_.stage() == Stage::working && peers_.all_came && lifecycle_.pending == 0 && !disputes_pending)
     ending_.finish();
   const Time waited = context_.now - peers_.left_at;
-  if (!reported_ && ending_.stage() < Stage::draining && waited >= context_.config.report_after) {
+  if (!reported_ && !over() && waited >= context_.config.report_after) {
     reported_ = true;
     context_.log.write(LogLevel::warning, "shutdown has waited " + seconds(waited) + " for " + what_it_waits_for());
   }
@@ -164,6 +164,7 @@ std::vector<int> Shutdown::stayers() const {
 }
 
 std::string Shutdown::what_it_waits_for() const {
+  if (ending_.stage() == Ending::Stage::draining) return "the last packets to arrive: a link or a rank stands still";
   if (const std::vector<int> ranks = stayers(); !context_.joined && !ranks.empty())
     return rank_list(ranks) + " to shut down too";
   if (context_.joined && lifecycle_.pending == 0) {

@@ -2,6 +2,8 @@
 
 namespace towline {
 
+constexpr Time longest_recount_pause = std::chrono::milliseconds(100);
+
 void Termination::tell(int peer, const auto& envelope) {
   liveness_.tell_losses(peer);
   outbox_.post(peer, envelope);
@@ -29,6 +31,7 @@ void Termination::handle(int peer, const wire::Drain& drain) {
   if (!is_current(peer, drain.losses)) return;
   stage_ = Stage::draining;
   parents_query_ = drain.query;
+  counted_at_ = context_.now;
   if (!outbox_.closed()) closed_at_ = context_.now;
   outbox_.close();
   auto& query = balances_.open(0);
@@ -53,6 +56,7 @@ void Termination::handle(int /*peer*/, wire::Bye bye) {
 
 void Termination::review_losses() {
   if (stage_ == Stage::over) return;
+  recount_at_ = never;
   while (peers_.is_lost(root_)) ++root_;
   children_.clear();
   for (int rank = root_ + 1; rank < context_.size; ++rank) {
@@ -79,21 +83,39 @@ std::uint64_t Termination::own_balance() const {
   return sum;
 }
 
-/// The root sends its own words to itself, so that even with no children it lets what is in flight arrive.
 void Termination::report_done() {
   if (stage_ != Stage::done || !working_children_.empty()) return;
-  if (context_.rank == root_) return tell(root_, wire::Drain{.losses = peers_.lost.size()});
+  if (context_.rank == root_) return start_count();
   tell(parent_of(context_.rank), wire::Done{peers_.lost.size()});
+}
+
+/// The root sends its own words to itself, so that even with no children it lets what is in flight arrive.
+void Termination::start_count() {
+  recount_at_ = never;
+  tell(root_, wire::Drain{.losses = peers_.lost.size()});
 }
 
 void Termination::report_balance() {
   const wire::Balance balance{parents_query_, peers_.lost.size(), balances_.at(0).state + own_balance()};
   if (context_.rank != root_) return tell(parent_of(context_.rank), balance);
   if (balance.in_flight == 0) return tell(root_, wire::Bye{});
-  tell(root_, wire::Drain{.losses = balance.losses});
+  const Time counting = context_.now - closed_at_;
+  recount_at_ = context_.now + std::min({counting / 8, context_.config.lost_after / 8, longest_recount_pause});
 }
 
 std::vector<int> Termination::awaited() const {
+  std::vector<int> ranks = awaited_in_tree();
+  // Once the counts stop, a peer may have been told the end. Its silence must then not last long enough to lose it.
+  const bool counts_come = stage_ == Stage::draining && context_.now - counted_at_ < context_.config.lost_after / 2;
+  if (!counts_come) return ranks;
+  // With an envelope stuck between two ranks, at least one of them has a balance with the other.
+  for (int peer = 0; peer < context_.size; ++peer) {
+    if (peers_.balance[peer] != 0) ranks.push_back(peer);
+  }
+  return ranks;
+}
+
+std::vector<int> Termination::awaited_in_tree() const {
   const std::set<int>& children = stage_ == Stage::draining ? balances_.at(0).awaited : working_children_;
   if (!children.empty() || context_.rank == root_) return {children.begin(), children.end()};
   return {parent_of(context_.rank)};

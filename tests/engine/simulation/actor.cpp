@@ -59,9 +59,10 @@ class Actor {
   }
 
   void freeze(Time span) {
+    program_.delays += span;
+    if (world_.random.percent(20)) return node_.stall_link(world_.random.below(program_.size), span);
     Time& until = world_.random.percent(50) ? node_.frozen_until : node_.cut_off_until;
     until = std::max(until, world_.now + span);
-    program_.delays += span;
   }
 
   void shut_down() {

@@ -6,6 +6,7 @@
 // simulate control       the same up to 256 ranks. Both fail if shutdown or a late rank costs too many envelopes
 // simulate links         prints the modelled time of an all-reduce, beside what the links alone need
 // simulate far           fails unless a window grows to fill a fast link with a long round trip
+// simulate stall         fails unless shutdown gets past a stalled link
 
 #include <unistd.h>
 
@@ -16,6 +17,7 @@
 #include "program.hpp"
 #include "progress/base/text.hpp"
 #include "scale.hpp"
+#include "stalled_link.hpp"
 #include "training.hpp"
 
 namespace towline::simulation {
@@ -108,7 +110,12 @@ int main(int argc, char** argv) {
     return 0;
   }
   if (report == "far") return fills_a_long_link() ? 0 : 1;
-  std::fputs("usage: simulate [training] FIRST COUNT | simulate recovery RANKS | simulate scale|control|links|far\n",
-             stderr);
+  if (report == "stall") {
+    shut_down_over_stalled_links();
+    return 0;
+  }
+  std::fputs(
+      "usage: simulate [training] FIRST COUNT | simulate recovery RANKS | simulate scale|control|links|far|stall\n",
+      stderr);
   return 2;
 }

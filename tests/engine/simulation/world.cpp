@@ -78,6 +78,10 @@ void Node::wake_the_dead() {
   }
 }
 
+void Node::stall_link(int peer, Time span) {
+  if (peer != context.rank) last_delivery_[peer] = std::max(last_delivery_[peer], world_.now + span);
+}
+
 void Node::hear_breakage(int peer, Breakage breakage) {
   if (over_ || (breakage != Breakage::died && disconnected_.contains(peer))) return;
   bad_news_.emplace_back(peer, breakage);

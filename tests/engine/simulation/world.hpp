@@ -60,6 +60,8 @@ class Node final : public Transport, public Device {
   void kill();
   void wake_the_dead();
   [[nodiscard]] bool killed() const { return killed_; }
+  /// What it sends to this one peer is held up for `span`.
+  void stall_link(int peer, Time span);
   void hear_breakage(int peer, Breakage breakage);
   void hear_expulsion(int peer);
   [[nodiscard]] Time last_delivery(int peer) const { return last_delivery_[peer]; }
