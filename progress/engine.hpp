@@ -140,12 +140,12 @@ class Engine {
 
   Failures failures_{foundation_, point_to_point_, collectives_};
   Agreement agreement_{foundation_, collectives_, failures_};
-  BarrierRecovery barrier_recovery_{foundation_, collectives_, liveness_};
+  BarrierRecovery barrier_recovery_{foundation_, collectives_};
   Recalls recalls_{foundation_, held_messages_, point_to_point_};
   Watchdog watchdog_{foundation_, point_to_point_, liveness_, inquiries_, late_reports_, recalls_, agreement_};
 
-  Termination termination_{context_, peers_, outbox_, liveness_};
-  Departure departure_{foundation_, network_.transport, chunks_, liveness_};
+  Termination termination_{context_, peers_, outbox_};
+  Departure departure_{foundation_, network_.transport, chunks_};
   Ending& ending_ = context_.joined ? static_cast<Ending&>(departure_) : termination_;
   Shutdown shutdown_{foundation_, point_to_point_, collectives_, failures_, ending_};
   Closing closing_{foundation_, point_to_point_, collectives_, failures_, shutdown_};

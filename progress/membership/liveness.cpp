@@ -45,7 +45,7 @@ void Liveness::look_at_peers() {
 
 void Liveness::note_breakage(int peer, Breakage breakage) {
   if (peers_.is_lost(peer) && !peers_.own_loss && breakage == Breakage::died && peers_.dead.insert(peer).second) {
-    for (const int other : peers_.met) tell_losses(other);
+    for (const int other : peers_.met) outbox_.tell_losses(other);
   }
   if (peers_.is_gone(peer)) return;
   switch (breakage) {
@@ -78,7 +78,7 @@ void Liveness::watch_successor() {
 
 void Liveness::find_lost(int rank, const std::string& cause, bool died) {
   learn(rank, fmt::format("world rank {}{} is lost: {}", rank, whereabouts(context_.processes, rank), cause), died);
-  for (int other = 0; other < context_.size; ++other) tell_losses(other);
+  for (int other = 0; other < context_.size; ++other) outbox_.tell_losses(other);
 }
 
 void Liveness::handle(int peer, const wire::Pong& pong) {
@@ -94,7 +94,7 @@ void Liveness::handle(int peer, const wire::Lost& lost) {
   } else if (!lost.died || !peers_.dead.insert(lost.world_rank).second) {
     return;
   }
-  for (const int other : peers_.met) tell_losses(other);
+  for (const int other : peers_.met) outbox_.tell_losses(other);
 }
 
 void Liveness::note_expulsion(int peer) {
@@ -134,14 +134,6 @@ void Liveness::cut_off(int peer, const std::string& evidence) {
   peers_.needed.erase(peer);
   pings_.close(peer);
   transport_.disconnect(peer);
-}
-
-void Liveness::tell_losses(int peer) {
-  if (peers_.lost.empty() || peer == context_.rank || peers_.is_lost(peer)) return;
-  const std::size_t facts = peers_.lost.size() + peers_.dead.size();
-  if (std::exchange(told_[peer], facts) == facts) return;
-  for (const auto& [rank, evidence] : peers_.lost)
-    outbox_.post(peer, wire::Lost{.world_rank = rank, .evidence = evidence, .died = peers_.dead.contains(rank)});
 }
 
 }  // namespace towline

@@ -38,8 +38,6 @@ class Liveness {
   [[nodiscard]] bool is_in_doubt(int peer) const;
   /// Whether a rank has been lost since the last call.
   bool take_news() { return std::exchange(news_, false); }
-  /// Makes sure that the peer knows of all the losses that this rank does, before it reads what is posted next.
-  void tell_losses(int peer);
   /// As users see it: a rank that is lost itself does not list the others for that.
   [[nodiscard]] const std::set<int>& known_lost() const { return known_lost_; }
 
@@ -66,7 +64,6 @@ class Liveness {
   Queries<> pings_{context_, peers_, outbox_};  ///< By peer.
   Time last_look_{};
   std::set<int> known_lost_;
-  std::map<int, std::size_t> told_;  ///< How many losses and deaths there were when each peer was last told them.
   bool news_ = false;
 };
 

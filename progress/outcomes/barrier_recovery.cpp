@@ -20,7 +20,6 @@ void BarrierRecovery::ask(ChannelState& channel, Doubt doubt) {
   auto& query = doubts_.open(channel.id, std::move(doubt));
   for (const int peer : asks_arbiter ? std::span(&arbiter, 1) : std::span(members)) {
     if (peer == context_.rank || peers_.is_gone(peer)) continue;
-    liveness_.tell_losses(peer);
     doubts_.ask(query, peer, question);
   }
   if (query.complete()) settle(channel);
@@ -36,7 +35,6 @@ void BarrierRecovery::handle(int peer, const wire::BarrierQuestion& question) {
 
 void BarrierRecovery::answer(int peer, wire::QueryId query) {
   const Sequencing& own = channels_[query.subject].collectives;
-  liveness_.tell_losses(peer);
   outbox_.post(peer, wire::BarrierAnswer{query, std::max(own.succeeded, own.committed_until)});
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "progress/membership/liveness.hpp"
+#include "progress/membership/queries.hpp"
 #include "progress/operations/collectives.hpp"
 
 namespace towline {
@@ -13,8 +13,8 @@ namespace towline {
 /// with each new loss the asking starts again.
 class BarrierRecovery : Foundation {
  public:
-  BarrierRecovery(const Foundation& foundation, Collectives& collectives, Liveness& liveness)
-      : Foundation(foundation), collectives_(collectives), liveness_(liveness) {}
+  BarrierRecovery(const Foundation& foundation, Collectives& collectives)
+      : Foundation(foundation), collectives_(collectives) {}
 
   /// A rank is lost, or has parted.
   void review();
@@ -33,7 +33,6 @@ class BarrierRecovery : Foundation {
   void answer(int peer, wire::QueryId query);
 
   Collectives& collectives_;
-  Liveness& liveness_;
   Queries<Doubt> doubts_{context_, peers_, outbox_, {.needs_answers = true}};  ///< By channel.
 };
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "progress/membership/liveness.hpp"
 #include "progress/request/foundation.hpp"
 #include "progress/shutdown/ending.hpp"
 #include "progress/transfer/chunks.hpp"
@@ -12,8 +11,8 @@ namespace towline {
 /// stays until each has answered `Release`, which a peer does once the last chunk between the two has landed.
 class Departure final : public Ending, Foundation {
  public:
-  Departure(const Foundation& foundation, Transport& transport, const Chunks& chunks, Liveness& liveness)
-      : Foundation(foundation), transport_(transport), chunks_(chunks), liveness_(liveness) {}
+  Departure(const Foundation& foundation, Transport& transport, const Chunks& chunks)
+      : Foundation(foundation), transport_(transport), chunks_(chunks) {}
 
   void finish() override;
   void review_losses() override {}
@@ -34,7 +33,6 @@ class Departure final : public Ending, Foundation {
 
   Transport& transport_;
   const Chunks& chunks_;
-  Liveness& liveness_;
   std::vector<int> to_part_with_;  ///< They have said `Depart`.
   std::size_t partings_seen_ = 0;
 };

@@ -4,11 +4,6 @@ namespace towline {
 
 constexpr Time longest_recount_pause = std::chrono::milliseconds(100);
 
-void Termination::tell(int peer, const auto& envelope) {
-  liveness_.tell_losses(peer);
-  outbox_.post(peer, envelope);
-}
-
 void Termination::finish() {
   stage_ = Stage::done;
   report_done();
@@ -17,7 +12,7 @@ void Termination::finish() {
 /// Whether the peer's envelope counts. If the peer knows of fewer losses, it is told, and starts again.
 bool Termination::is_current(int peer, std::uint64_t losses) {
   if (stage_ == Stage::over) return false;
-  if (losses != peers_.lost.size()) liveness_.tell_losses(peer);
+  if (losses != peers_.lost.size()) outbox_.tell_losses(peer);
   return losses == peers_.lost.size();
 }
 
@@ -35,10 +30,7 @@ void Termination::handle(int peer, const wire::Drain& drain) {
   if (!outbox_.closed()) closed_at_ = context_.now;
   outbox_.close();
   auto& query = balances_.open(0);
-  for (const int child : children_) {
-    liveness_.tell_losses(child);
-    balances_.ask(query, child, drain);
-  }
+  for (const int child : children_) balances_.ask(query, child, drain);
   if (query.complete()) report_balance();
 }
 
@@ -51,7 +43,7 @@ void Termination::handle(int peer, const wire::Balance& balance) {
 
 void Termination::handle(int /*peer*/, wire::Bye bye) {
   if (std::exchange(stage_, Stage::over) == Stage::over) return;
-  for (const int child : children_) tell(child, bye);
+  for (const int child : children_) outbox_.post(child, bye);
 }
 
 void Termination::review_losses() {
@@ -86,19 +78,19 @@ std::uint64_t Termination::own_balance() const {
 void Termination::report_done() {
   if (stage_ != Stage::done || !working_children_.empty()) return;
   if (context_.rank == root_) return start_count();
-  tell(parent_of(context_.rank), wire::Done{peers_.lost.size()});
+  outbox_.post(parent_of(context_.rank), wire::Done{peers_.lost.size()});
 }
 
 /// The root sends its own words to itself, so that even with no children it lets what is in flight arrive.
 void Termination::start_count() {
   recount_at_ = never;
-  tell(root_, wire::Drain{.losses = peers_.lost.size()});
+  outbox_.post(root_, wire::Drain{.losses = peers_.lost.size()});
 }
 
 void Termination::report_balance() {
   const wire::Balance balance{parents_query_, peers_.lost.size(), balances_.at(0).state + own_balance()};
-  if (context_.rank != root_) return tell(parent_of(context_.rank), balance);
-  if (balance.in_flight == 0) return tell(root_, wire::Bye{});
+  if (context_.rank != root_) return outbox_.post(parent_of(context_.rank), balance);
+  if (balance.in_flight == 0) return outbox_.post(root_, wire::Bye{});
   const Time counting = context_.now - closed_at_;
   recount_at_ = context_.now + std::min({counting / 8, context_.config.lost_after / 8, longest_recount_pause});
 }

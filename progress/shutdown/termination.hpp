@@ -1,6 +1,6 @@
 #pragma once
 
-#include "progress/membership/liveness.hpp"
+#include "progress/membership/queries.hpp"
 #include "progress/shutdown/ending.hpp"
 
 namespace towline {
@@ -13,8 +13,8 @@ namespace towline {
 /// that have yet to hear of it.
 class Termination final : public Ending {
  public:
-  Termination(const Context& context, Peers& peers, Outbox& outbox, Liveness& liveness)
-      : context_(context), peers_(peers), outbox_(outbox), liveness_(liveness) {}
+  Termination(const Context& context, Peers& peers, Outbox& outbox)
+      : context_(context), peers_(peers), outbox_(outbox) {}
 
   void finish() override;
   void handle(int peer, const wire::Done& done);
@@ -38,12 +38,10 @@ class Termination final : public Ending {
   void start_count();
   void report_balance();
   [[nodiscard]] std::vector<int> awaited_in_tree() const;
-  void tell(int peer, const auto& envelope);
 
   const Context& context_;
   Peers& peers_;
   Outbox& outbox_;
-  Liveness& liveness_;
   int root_ = 0;
   std::vector<int> children_ = context_.tree.children(context_.rank, context_.size);
   std::set<int> working_children_{children_.begin(), children_.end()};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace towline {
 namespace {
@@ -18,6 +19,14 @@ Outbox::~Outbox() {
 
 std::size_t Outbox::packet_bytes(const Config& config) {
   return (Transport::prefix_bytes + wire::max_overhead_bytes + config.eager_bytes + 63) / 64 * 64;
+}
+
+void Outbox::tell_losses(int peer) {
+  if (peer == context_.rank || peers_.is_lost(peer)) return;
+  const std::size_t facts = peers_.lost.size() + peers_.dead.size();
+  if (std::exchange(lines_[peer].facts_told, facts) == facts) return;
+  for (const auto& [rank, evidence] : peers_.lost)
+    post(peer, wire::Lost{.world_rank = rank, .evidence = evidence, .died = peers_.dead.contains(rank)});
 }
 
 std::size_t Outbox::stranded() const {

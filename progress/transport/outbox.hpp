@@ -1,5 +1,6 @@
 #pragma once
 
+#include <type_traits>
 #include <vector>
 
 #include "progress/base/context.hpp"
@@ -24,9 +25,15 @@ class Outbox {
   static std::size_t packet_bytes(const Config& config);
 
   /// Copies the envelope. It leaves at the next `flush`, after those that were posted before it.
+  ///
+  /// The peer first hears of every loss that this rank knows. Otherwise it might take what a loss has caused here, such
+  /// as a collective that never finished, for a fault of another kind.
   template <class Envelope>
   void post(int peer, const Envelope& envelope) {
     if (peers_.is_gone(peer) || (closed_ && !wire::OutlastsDrain<Envelope>)) return;
+    if constexpr (!std::is_same_v<Envelope, wire::Lost>) {
+      if (!peers_.lost.empty()) tell_losses(peer);
+    }
     if (!closed_) ++peers_.balance[peer];
     if (wire::IntroducesSender<Envelope>) peers_.meet(peer);
     wire::write(envelope, append(peer, wire::write(envelope, nullptr)), !closed_);
@@ -35,6 +42,8 @@ class Outbox {
   void greet(int peer) {
     if (peers_.meet(peer) && !peers_.leaving) post(peer, wire::Hello{});
   }
+  /// Posts the losses that this rank knows, unless the peer has had them all.
+  void tell_losses(int peer);
   void post_to_others(std::span<const int> ranks, const auto& envelope) {
     for (const int rank : ranks) {
       if (rank != context_.rank) post(rank, envelope);
@@ -66,7 +75,8 @@ class Outbox {
   struct Line {
     Packets waiting;
     int in_flight = 0;
-    std::size_t packets = 0;  ///< Waiting or in flight.
+    std::size_t packets = 0;     ///< Waiting or in flight.
+    std::size_t facts_told = 0;  ///< How many losses and deaths there were when the peer was last told them.
   };
 
   [[nodiscard]] std::size_t stranded() const;
