@@ -27,7 +27,8 @@ if(TOWLINE_SANITIZE STREQUAL thread)
 endif()
 
 add_executable(simulate simulation/actor.cpp simulation/connections.cpp simulation/main.cpp simulation/model.cpp
-  simulation/program.cpp simulation/scale.cpp simulation/stalled_link.cpp simulation/training.cpp simulation/world.cpp)
+  simulation/node.cpp simulation/program.cpp simulation/scale.cpp simulation/stalled_link.cpp simulation/training.cpp
+  simulation/world.cpp)
 set_target_properties(simulate PROPERTIES UNITY_BUILD ON)
 target_include_directories(simulate PRIVATE ..)
 target_link_libraries(simulate PRIVATE towline_objects)
