@@ -140,6 +140,7 @@ void two_lists() {
   job.meet();
   pair.abort("enough");
   require(failure(barrier) == Errc::aborted);
+  job.world.barrier().get();  // Each aborts a channel of its own, which the other's shutdown must not fail first.
 }
 
 void unset_promise() {
