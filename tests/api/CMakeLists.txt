@@ -1,8 +1,8 @@
 add_executable(towline-test-api
   job.cpp arguments.cpp cancel.cpp chains.cpp channels.cpp closing.cpp collectives.cpp diagnosis.cpp element_types.cpp
   futures.cpp last_link.cpp leaving.cpp link_timeouts.cpp message_buffers.cpp message_waits.cpp messages.cpp
-  near_misses.cpp outcomes.cpp partial_sums.cpp ported_calls.cpp records.cpp reductions.cpp runtime.cpp settings.cpp status_server.cpp trace_path.cpp two_hosts.cpp
-  unwinding.cpp waiting_callers.cpp)
+  near_misses.cpp outcomes.cpp partial_sums.cpp pool.cpp ported_calls.cpp records.cpp reductions.cpp runtime.cpp
+  settings.cpp status_server.cpp trace_path.cpp two_hosts.cpp unwinding.cpp waiting_callers.cpp when.cpp)
 set_target_properties(towline-test-api PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(towline-test-api PRIVATE towline::towline towline_test_main MPI::MPI_CXX Boost::headers)
 # Optimising Catch2's assertions takes far longer than running them. The time goes to the library and to job.cpp.
