@@ -55,6 +55,12 @@ Node::Node(World& world, const Config& config, int rank, int size, const shm::No
       reaches_slots_(world.random.percent(80)),
       last_delivery_(size) {}
 
+void Node::shut_down() {
+  inbox.close();
+  inbox.seal();
+  nudge({});
+}
+
 void Node::kill() {
   if (killed_ || over_) return;
   killed_ = true;

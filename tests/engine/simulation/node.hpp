@@ -31,6 +31,8 @@ class Node final : public Transport, public Device {
   void nudge(Time delay);
   /// A caller that waits takes up to this many turns, by the rules of `Driver`, and then rings for the progress thread.
   void run_as_caller(int turns);
+  /// Its program submits nothing more.
+  void shut_down();
   /// It takes no turn until all the others have ended. Then it hears that it is lost, so that its engine can end too.
   void kill();
   void wake_the_dead();

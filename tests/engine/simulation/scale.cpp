@@ -74,11 +74,7 @@ class Cluster {
   }
 
   void shut_down() {
-    for (Node& node : world.nodes) {
-      node.inbox.close();
-      node.inbox.seal();
-      node.nudge({});
-    }
+    for (Node& node : world.nodes) node.shut_down();
     world.run_to_end();
   }
 

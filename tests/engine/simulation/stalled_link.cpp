@@ -15,12 +15,6 @@ struct Ended {
   std::set<int> lost;
 };
 
-void start_shutdown(Node& node) {
-  node.inbox.close();
-  node.inbox.seal();
-  node.nudge({});
-}
-
 /// Rank 1 leaves first, and gets its farewells. Then the link from rank 2 stalls, with that rank's `Leave` on it.
 Ended shut_down_with_stall(Time span) {
   const Config config{.timeout = shutdown_timeout,
@@ -29,12 +23,12 @@ Ended shut_down_with_stall(Time span) {
                       .shared_memory = false,
                       .lost_after = silence_limit};
   World world(1, config, {0, 1, 2}, 10us);
-  start_shutdown(world.nodes[1]);
+  world.nodes[1].shut_down();
   world.run_until([&] { return world.now > 1s; });
   const Time start = world.now;
   world.nodes[2].stall_link(1, span);
-  start_shutdown(world.nodes[0]);
-  start_shutdown(world.nodes[2]);
+  world.nodes[0].shut_down();
+  world.nodes[2].shut_down();
 
   world.run_until([&] {
     insist(world.nodes[0].context.counters.envelopes_sent < 5000, "the final count is repeated with no pause");

@@ -125,11 +125,7 @@ class Trainer {
     start_step();
   }
 
-  void shut_down() {
-    node_.inbox.close();
-    node_.inbox.seal();
-    node_.nudge({});
-  }
+  void shut_down() { node_.shut_down(); }
 
   World& world_;
   Node& node_;
