@@ -23,7 +23,7 @@ void Departure::finish() {
       outbox_.post_to_others(told, wire::LastVerdict{channel.id, *channel.failure.verdict});
     }
   });
-  for (const int peer : stayers) outbox_.post(peer, wire::Depart{});
+  outbox_.post_to_others(stayers, wire::Depart{});
 }
 
 std::vector<int> Departure::awaited() const {
